@@ -1,0 +1,5 @@
+"""Settings as frozen dataclasses, checked on the host. Nothing here imports JAX."""
+
+from envs_jax.settings.checking import InputError, Settings, build_settings, check_fields, look_up
+
+__all__ = ["InputError", "Settings", "build_settings", "check_fields", "look_up"]

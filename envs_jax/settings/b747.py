@@ -1,0 +1,89 @@
+"""Settings of the `b747` environment."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
+
+from envs_jax.settings.checking import InputError, Settings
+
+DEFAULT_FLIGHT_S = 16.0
+
+ReferenceKind = Literal["step", "sine", "ramp", "doublet"]
+
+
+def _flatten(values: Any) -> list[Any]:
+    return np.ravel(values).tolist()
+
+
+def _one_row(values: Any) -> list[Any]:
+    if np.ndim(np.squeeze(values)) > 1:
+        raise ValueError(f"it should be one row of angles, not of shape {np.shape(values)}")
+    return _flatten(values)
+
+
+Signal = Annotated[tuple[float, ...], BeforeValidator(_one_row), Field(min_length=1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class B747Settings(Settings):
+    """Pitch tracking with a Boeing 747 in cruise."""
+
+    dt: Annotated[float, Field(ge=1e-4, le=1)] | None = None
+    """Sample time in s. None: 0.02, or that library's 0.01 with observation=tensoraerospace."""
+    number_time_steps: Annotated[int, Field(ge=2, lt=2**31)] | None = None
+    """Samples in a flight, which has one step fewer. None: the reference's length, or 16 s."""
+    initial_state: Annotated[
+        tuple[float, ...], BeforeValidator(_flatten), Field(min_length=4, max_length=4)
+    ] = (0.0, 0.0, 0.0, 0.0)
+    """Departure from trim at reset: u (m/s), w (m/s), pitch rate (rad/s), pitch (rad)."""
+    initial_elevator_deg: float = 0.0
+    """The command before the first step. The elevator itself starts at zero."""
+    use_initial_action_on_first_step: bool = True
+    """The first step commands initial_elevator_deg and discards the action."""
+
+    observation: Literal["sensors", "tensoraerospace"] = "sensors"
+    """The aircraft's sensors, or the four values that TensorAeroSpace gives."""
+    include_reference_in_obs: bool = False
+    """Append the reference and its rate to the observation."""
+
+    reward_mode: Literal["precision", "step_response", "tracking"] = "precision"
+    """Our reward, or one of the two of TensorAeroSpace."""
+    survival_bonus: NonNegativeFloat = 0.0
+    """Added to the reward of each step that keeps pitch within 20°."""
+    completion_bonus: NonNegativeFloat = 0.0
+    """Added to the reward of the last step of a whole flight."""
+    early_termination_penalty: NonNegativeFloat = 0.0
+    """Further cost of passing 20° of pitch."""
+    early_termination_penalty_per_step: NonNegativeFloat = 0.0
+    """Further cost of passing 20° of pitch, for each step of the flight that was left."""
+
+    reference_signal: Signal | None = None
+    """Pitch to follow in rad, one value per sample; the last holds. None: each reset draws one."""
+    reference_kinds: Annotated[tuple[ReferenceKind, ...], Field(min_length=1)] = (
+        "step",
+        "step",
+        "doublet",
+        "doublet",
+        "sine",
+        "ramp",
+    )
+    """Each reset picks one entry, so a kind that is listed twice comes twice as often."""
+    amplitude_range_deg: tuple[NonNegativeFloat, NonNegativeFloat] = (0.5, 9.0)
+    """Size of a drawn reference, which has either sign."""
+    start_range_s: tuple[NonNegativeFloat, NonNegativeFloat] = (0.0, 8.0)
+    """When a drawn reference leaves zero."""
+    width_range_s: tuple[PositiveFloat, PositiveFloat] = (3.0, 8.0)
+    """Length of a drawn ramp, of each half of a doublet, or of a quarter of a sine's period."""
+
+    def resolved(self) -> Self:
+        for name in ("amplitude_range_deg", "start_range_s", "width_range_s"):
+            low, high = getattr(self, name)
+            if low > high:
+                raise InputError(f"{name} = {(low, high)}: the lower end should come first")
+        dt = self.dt or (0.01 if self.observation == "tensoraerospace" else 0.02)
+        samples = len(self.reference_signal or ())
+        if samples < 2:
+            samples = round(DEFAULT_FLIGHT_S / dt)
+        return replace(self, dt=dt, number_time_steps=self.number_time_steps or samples)

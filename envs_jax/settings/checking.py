@@ -1,0 +1,77 @@
+"""Turn a mapping into checked settings, or into one message that says what is wrong with it."""
+
+import dataclasses
+import difflib
+import re
+import reprlib
+from collections.abc import Collection, Mapping
+from typing import Any, Self, TypeVar
+
+import pydantic
+
+Entry = TypeVar("Entry")
+SettingsT = TypeVar("SettingsT", bound="Settings")
+
+
+class InputError(ValueError):
+    """Something that the user gave cannot be used. The message names the cause."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Base of all settings. A field's annotation gives its range, and its docstring its help."""
+
+    __pydantic_config__ = pydantic.ConfigDict(allow_inf_nan=False)
+
+    def resolved(self) -> Self:
+        """Check fields against one another, and fill in those that follow from the others."""
+        return self
+
+
+def look_up(kind: str, name: Any, known: Mapping[str, Entry]) -> Entry:
+    """Return `known[name]`, or refuse the name and offer the nearest one."""
+    if not isinstance(name, str) or name not in known:
+        raise InputError(f"unknown {kind} {name!r}. {_suggest(str(name), known)}")
+    return known[name]
+
+
+def build_settings(cls: type[SettingsT], values: Mapping[str, Any], prefix: str = "") -> SettingsT:
+    """Check and resolve `values`. Messages name each field with `prefix` before it."""
+    return check_fields(cls, values, prefix).resolved()
+
+
+def check_fields(cls: type[SettingsT], values: Mapping[str, Any], prefix: str = "") -> SettingsT:
+    """Check each of `values` on its own, and derive nothing from them."""
+    fields = {prefix + field.name: field for field in dataclasses.fields(cls)}
+    for name in values:
+        look_up("setting", f"{prefix}{name}", fields)
+    values = {name: _as_meant(value) for name, value in values.items()}
+    try:
+        return pydantic.TypeAdapter(cls).validate_python(values)
+    except pydantic.ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        given = f" = {reprlib.repr(values[name])}" if name in values else ""
+        reason = first["msg"].removeprefix("Value error, ")
+        reason = re.sub(r"^\w+ should", "it should", reason).replace(" after validation", "")
+        if first["type"] == "literal_error":
+            choices = re.findall(r"'(.+?)'", first["ctx"]["expected"])
+            reason = f"no such choice. {_suggest(str(first['input']), choices)}"
+        raise InputError(f"{prefix}{name}{given}: {reason}") from None
+
+
+def _as_meant(value: Any) -> Any:
+    """Read "None", since TOML has no null, and a count such as "1e6", which pydantic refuses."""
+    if not isinstance(value, str):
+        return value
+    if re.fullmatch(r"\d+(\.\d+)?[eE]\d+", value):
+        return float(value)
+    return None if value.lower() == "none" else value
+
+
+def _suggest(name: str, known: Collection[str]) -> str:
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    if nearest:
+        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
+    return f"Choose from: {', '.join(sorted(known))}."

@@ -1,0 +1,74 @@
+"""Signals to follow. Each is drawn once at reset, as a few numbers, and read step by step."""
+
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+
+
+class Reference(Protocol):
+    def draw(self, key: jax.Array) -> Any:
+        """Whatever fixes the signal for one episode."""
+
+    def value(self, drawn: Any, step: jax.Array, dt_s: float) -> jax.Array:
+        """The signal at `step`, one entry for each tracked output."""
+
+
+class RecordedReference(struct.PyTreeNode):
+    """The same samples in every episode, [time, output]. The last one holds."""
+
+    samples: jax.Array
+
+    def draw(self, key: jax.Array) -> None:
+        return None
+
+    def value(self, drawn: None, step: jax.Array, dt_s: float) -> jax.Array:
+        return self.samples[jnp.minimum(step, len(self.samples) - 1)]
+
+
+# Unit shapes, as functions of the time since their start in widths. All are zero before it.
+SHAPES = {
+    "step": jnp.ones_like,
+    "sine": lambda widths: jnp.sin(jnp.pi / 2 * widths),
+    "ramp": lambda widths: jnp.minimum(widths, 1.0),
+    "doublet": lambda widths: jnp.where(widths < 1, 1.0, -1.0) * (widths < 2),
+}
+
+
+class DrawnReference(NamedTuple):
+    kind_index: jax.Array
+    amplitude: jax.Array
+    start_s: jax.Array
+    width_s: jax.Array
+
+
+class RandomReference(struct.PyTreeNode):
+    """For each output, one of `kinds` with a uniform size, start and width, and either sign."""
+
+    amplitude_range: jax.Array
+    """[2, output]: lowest and highest size, in each output's units."""
+    start_range_s: jax.Array
+    width_range_s: jax.Array
+    kinds: tuple[str, ...] = struct.field(pytree_node=False)
+
+    def draw(self, key: jax.Array) -> DrawnReference:
+        # gymnax resets on every step and discards the result, so this is one call for all.
+        kind, size, start, width = jax.random.uniform(key, (4, self.amplitude_range.shape[1]))
+        signed_size = 2 * size - 1
+        magnitude = _between(self.amplitude_range, jnp.abs(signed_size))
+        return DrawnReference(
+            kind_index=(kind * len(self.kinds)).astype(jnp.int32),
+            amplitude=jnp.copysign(magnitude, signed_size),
+            start_s=_between(self.start_range_s, start),
+            width_s=_between(self.width_range_s, width),
+        )
+
+    def value(self, drawn: DrawnReference, step: jax.Array, dt_s: float) -> jax.Array:
+        widths = (step * dt_s - drawn.start_s) / drawn.width_s
+        shape = jax.lax.select_n(drawn.kind_index, *(SHAPES[kind](widths) for kind in self.kinds))
+        return jnp.where(widths >= 0, drawn.amplitude * shape, 0.0)
+
+
+def _between(limits: jax.Array, share: jax.Array) -> jax.Array:
+    return limits[0] + share * (limits[1] - limits[0])

@@ -1,0 +1,5 @@
+"""All settings, their defaults and the registry of agents. Nothing here imports JAX."""
+
+from jaxrl_flight.config.config import Config
+
+__all__ = ["Config"]

@@ -1,0 +1,38 @@
+"""The config file: run settings at the top, then the tables [agent] and [env]."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from envs_jax.settings import InputError
+from jaxrl_flight.config.config import Config
+
+# Room for a recorded reference of half a million samples.
+MAX_FILE_BYTES = 16 * 2**20
+
+
+def read_config_file(path: Path) -> dict[str, Any]:
+    """The file's settings as they stand, not yet checked."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def config_as_toml(config: Config) -> str:
+    """A file that gives the same run again, whatever the defaults have become."""
+    return tomli_w.dumps(_spell_none(config.to_dict()))
+
+
+def _spell_none(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _spell_none(entry) for name, entry in value.items()}
+    return "None" if value is None else value

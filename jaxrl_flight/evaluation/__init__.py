@@ -1,0 +1,1 @@
+"""Deterministic rollouts, their measures, and classical baselines."""

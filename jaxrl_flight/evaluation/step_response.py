@@ -1,0 +1,37 @@
+"""Measures of a step response, all taken against the command and not the final output."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+SETTLING_BAND = 0.05
+TAIL_S = 2.0
+
+
+class StepResponse(NamedTuple):
+    overshoot_percent: float
+    """How far the output went past the command, as a share of the step."""
+    settling_time_s: float
+    """From the step until the output stays within 5 % of it. Infinite if it never does."""
+    static_error: float
+    """The largest absolute error in the last 2 s, in the output's units."""
+    chatter: float
+    """The mean absolute change of the command per step over the last 2 s."""
+
+
+def measure_step(
+    reference: np.ndarray, output: np.ndarray, command: np.ndarray, dt_s: float
+) -> StepResponse:
+    """Measure one response to a reference that steps once, from zero. Arrays are [time]."""
+    size = float(reference[-1])
+    error = (output - reference)[np.flatnonzero(reference)[0] :].astype(np.float64)
+    unsettled = np.flatnonzero(np.abs(error) > SETTLING_BAND * abs(size))
+    settling_steps = int(unsettled[-1]) + 1 if len(unsettled) else 0
+    tail = round(TAIL_S / dt_s)
+    return StepResponse(
+        overshoot_percent=100 * max(0.0, float(np.max(error / size))),
+        settling_time_s=settling_steps * dt_s if settling_steps < len(error) else math.inf,
+        static_error=float(np.abs(error[-tail:]).max()),
+        chatter=float(np.abs(np.diff(command)[-tail:]).mean()),
+    )

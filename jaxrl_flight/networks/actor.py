@@ -1,0 +1,44 @@
+"""The tanh-Gaussian actor."""
+
+import distrax
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from jaxrl_flight.networks.mlp import HiddenLayers
+
+LOG_STD_RANGE = (-10.0, 2.0)
+
+
+class GaussianActor(nn.Module):
+    """Mean and log standard deviation of the action before it is squashed.
+
+    With `odd`, the mean is an odd function of the observation and the spread an even one. The
+    policy then rests exactly at zero, and learns each manoeuvre for both signs at once.
+    """
+
+    action_size: int
+    widths: tuple[int, ...]
+    layer_norm: bool = False
+    odd: bool = False
+
+    @nn.compact
+    def __call__(self, observation: jax.Array) -> tuple[jax.Array, jax.Array]:
+        inputs = jnp.stack([observation, -observation]) if self.odd else observation
+        features = HiddenLayers(self.widths, self.layer_norm)(inputs)
+        # A small head starts the policy in the middle of its range, where tanh is not flat.
+        head = nn.Dense(2 * self.action_size, kernel_init=nn.initializers.normal(0.01))
+        mean, log_std = jnp.split(head(features), 2, axis=-1)
+        if self.odd:
+            mean, log_std = (mean[0] - mean[1]) / 2, (log_std[0] + log_std[1]) / 2
+        return mean, jnp.clip(log_std, *LOG_STD_RANGE)
+
+
+def sample_squashed(
+    key: jax.Array, mean: jax.Array, log_std: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """A reparameterised action in [-1, 1] and its log density, summed over the last axis."""
+    squashed = distrax.Transformed(distrax.Normal(mean, jnp.exp(log_std)), distrax.Tanh())
+    # Scoring the action afterwards would invert tanh, which is exactly 1 from about 8.
+    action, log_density = squashed.sample_and_log_prob(seed=key)
+    return jnp.clip(action, -1, 1), log_density.sum(axis=-1)

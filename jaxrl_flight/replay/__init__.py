@@ -1,0 +1,1 @@
+"""Memories of experience, stored as [time, environment]."""

@@ -1,0 +1,1 @@
+"""What a run has come to: its summary and its plots."""

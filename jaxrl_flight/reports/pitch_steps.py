@@ -1,0 +1,67 @@
+"""A B747 run's step responses, beside the tuned PID's."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from envs_jax.settings.b747 import B747Settings
+from jaxrl_flight.evaluation.b747 import QUICK_START, Flight, PitchStep, StepTest, fly_tuned_pid
+from jaxrl_flight.evaluation.step_response import StepResponse
+from jaxrl_flight.runs.loading import TrainedRun
+
+PID_LABEL = "tuned PID"
+
+# ±1° to ±8°, by halves of a degree, each starting at every half second from 0.5 s to 4 s.
+SWEEP = tuple(
+    PitchStep(sign * halves / 2, start / 2)
+    for sign in (1, -1)
+    for halves in range(2, 17)
+    for start in range(1, 9)
+)
+
+
+@dataclass(frozen=True)
+class PitchSteps:
+    """For each controller by its label, its Quick Start flight and its worst over `SWEEP`."""
+
+    quick_start: dict[str, Flight]
+    sweep_worst: dict[str, StepResponse | None]
+    """None where a flight passed the limit of pitch."""
+
+    @classmethod
+    def fly(cls, run: TrainedRun) -> Self:
+        assert isinstance(run.config.env, B747Settings)
+        steps, test = (QUICK_START, *SWEEP), StepTest(run.config.env, run.controller)
+        quick_start, sweep_worst = {}, {}
+        for seed, params in run.params_by_seed().items():
+            first, *rest = test.fly(params, steps)
+            quick_start[f"seed {seed}"], sweep_worst[f"seed {seed}"] = first, _worst(rest)
+        first, *rest = fly_tuned_pid(run.config.env, steps)
+        return cls(quick_start | {PID_LABEL: first}, sweep_worst | {PID_LABEL: _worst(rest)})
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            label: {
+                "quick_start": {"return": flight.step_response_return} | _figures(flight.response),
+                "sweep_worst": _figures(self.sweep_worst[label]),
+            }
+            for label, flight in self.quick_start.items()
+        }
+
+
+def _worst(flights: Sequence[Flight]) -> StepResponse | None:
+    responses = [flight.response for flight in flights if flight.response is not None]
+    if len(responses) < len(flights):
+        return None
+    return StepResponse(*map(max, zip(*responses, strict=True)))
+
+
+def _figures(response: StepResponse | None) -> dict[str, float | None]:
+    """None stands for a response that never settled, and for all of one that was not flown out."""
+    names = ("overshoot_percent", "settling_time_s", "static_error_deg", "chatter")
+    values = response or [math.inf] * len(names)
+    return {
+        name: value if math.isfinite(value) else None
+        for name, value in zip(names, values, strict=True)
+    }

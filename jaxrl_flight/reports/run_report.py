@@ -1,0 +1,29 @@
+"""The summary and the plots that a finished run leaves in its folder."""
+
+import json
+from collections.abc import Sequence
+
+from jaxrl_flight.config import Config
+from jaxrl_flight.reports.assessment import Assessment
+from jaxrl_flight.reports.plots import plot_learning_curve, plot_step_response
+from jaxrl_flight.runs.folder import RunFolder, write_whole
+
+
+def write_report(
+    folder: RunFolder, config: Config, assessment: Assessment, divergences: Sequence[str]
+) -> None:
+    plan = config.plan
+    summary = {
+        "agent": config.agent_name,
+        "env": config.env_name,
+        "env_steps": plan.env_steps(plan.total_iterations),
+        "updates": plan.updates(plan.total_iterations),
+        "divergences": list(divergences),
+        **assessment.as_json(),
+    }
+    write_whole(folder.path / "summary.json", json.dumps(summary, indent=2) + "\n")
+    title = f"{config.agent_name} on {config.env_name}"
+    plot_learning_curve(folder.metrics_file, title, folder.path / "learning_curve.png")
+    if assessment.pitch_steps:
+        path = folder.path / "step_response.png"
+        plot_step_response(assessment.pitch_steps, config.agent_name, path)

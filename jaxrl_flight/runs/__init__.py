@@ -1,0 +1,1 @@
+"""Side effects: the chunked driver, the run folder and checkpoints."""

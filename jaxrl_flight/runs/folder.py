@@ -1,0 +1,111 @@
+"""The folder that holds a run. Nothing here imports JAX."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Self
+
+import filelock
+
+from envs_jax import InputError
+from jaxrl_flight.config import Config
+from jaxrl_flight.config.files import config_as_toml, read_config_file
+
+DEFAULT_PARENT = Path("runs")
+CONTENTS = (
+    "config.toml",
+    "metrics.csv",
+    "summary.json",
+    "checkpoints",
+    "learning_curve.png",
+    "step_response.png",
+)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @classmethod
+    def existing(cls, path: str | Path) -> Self:
+        folder = cls(Path(path).expanduser())
+        if not folder.config_file.is_file() and not folder.checkpoints.is_dir():
+            raise InputError(f"{path} is not a run folder: it has no config.toml or checkpoints")
+        return folder
+
+    @classmethod
+    def under_new_name(cls, config: Config) -> Self:
+        """Create a folder named by the time, and by a number too if another run just took that."""
+        name = f"{config.agent_name}-{config.env_name}-{datetime.now():%Y%m%d-%H%M%S}"
+        numbers = itertools.count(2)
+        path = DEFAULT_PARENT / name
+        with _refusing_unwritable(path):
+            DEFAULT_PARENT.mkdir(exist_ok=True)
+            while True:
+                try:
+                    path.mkdir()
+                except FileExistsError:
+                    path = DEFAULT_PARENT / f"{name}-{next(numbers)}"
+                else:
+                    return cls(path)
+
+    @property
+    def config_file(self) -> Path:
+        return self.path / "config.toml"
+
+    @property
+    def metrics_file(self) -> Path:
+        return self.path / "metrics.csv"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    def check_unused(self) -> None:
+        """Refuse a folder in which a new run would overwrite anything."""
+        with _refusing_unwritable(self.path):
+            taken = [name for name in CONTENTS if (self.path / name).exists()]
+        if taken:
+            raise InputError(
+                f"{self.path} already holds {taken[0]}, and a run is never overwritten. "
+                "Choose another --out, or go on with that run by --resume"
+            )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the folder's only writer. The system drops the lock if the process is killed."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        with _refusing_unwritable(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise InputError(f"another process is training in {self.path}") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read_config(self) -> Config:
+        return Config(**read_config_file(self.config_file))
+
+    def write_config(self, config: Config) -> None:
+        write_whole(self.config_file, config_as_toml(config))
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Replace a file in one step, so that a kill leaves the old text or the new."""
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)
+
+
+@contextmanager
+def _refusing_unwritable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot use {path} as the run folder: {error.strerror}") from None

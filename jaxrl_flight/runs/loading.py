@@ -1,0 +1,81 @@
+"""Policies from a run folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import jax
+
+from envs_jax.settings import InputError, look_up
+from jaxrl_flight.agents import build_agent
+from jaxrl_flight.config import Config
+from jaxrl_flight.policy.controller import AgentController, Policy
+from jaxrl_flight.runs.checkpoints import CheckpointSlot
+from jaxrl_flight.runs.folder import RunFolder
+from jaxrl_flight.runs.policies import SeedPolicies
+from jaxrl_flight.training.loop import default_hyper
+from jaxrl_flight.types import PyTree, Spaces
+
+CheckpointName = Literal["best", "latest"]
+
+
+def checkpoint_slots(folder: RunFolder) -> dict[str, CheckpointSlot]:
+    return {name: CheckpointSlot(folder.checkpoints / name) for name in ("best", "latest")}
+
+
+@dataclass(frozen=True)
+class TrainedRun:
+    """One checkpoint's policies, with the settings that they were trained under."""
+
+    config: Config
+    controller: AgentController
+    policies: SeedPolicies
+
+    @classmethod
+    def read(cls, folder: RunFolder, checkpoint: str = "best") -> Self:
+        slots = checkpoint_slots(folder)
+        slot = look_up("checkpoint", checkpoint, slots)
+        if not slot.exists():
+            others = "".join(f"; it has {name!r}" for name in slots if slots[name].exists())
+            raise InputError(f"{folder.path} has no {checkpoint!r} checkpoint yet{others}")
+        about = slot.read_about()
+        config = Config(**about["config"])
+        spaces = Spaces(**{name: tuple(value) for name, value in about["spaces"].items()})
+        agent = build_agent(config, spaces)
+
+        def initial_params(key: jax.Array) -> PyTree:
+            return agent.policy_params(agent.init(key, default_hyper(config))[0])
+
+        keys = jax.ShapeDtypeStruct((config.run.num_seeds,), jax.random.key(0).dtype)
+        policies = SeedPolicies.read(slot, jax.eval_shape(jax.vmap(initial_params), keys))
+        return cls(config, AgentController(agent, spaces), policies)
+
+    def params_by_seed(self) -> dict[int, PyTree]:
+        """Leaves out a seed that diverged before it had a policy."""
+        return {
+            self.config.run.seed + index: self.policies.params_of(index)
+            for index, env_steps in enumerate(self.policies.env_steps)
+            if env_steps >= 0
+        }
+
+    def policy(self, seed_index: int) -> Policy:
+        num_seeds = self.config.run.num_seeds
+        if not 0 <= seed_index < num_seeds:
+            raise InputError(f"seed_index = {seed_index}: it should be from 0 to {num_seeds - 1}")
+        if self.policies.env_steps[seed_index] < 0:
+            raise InputError(f"seed_index = {seed_index} diverged before it had a policy to save")
+        return Policy(self.controller, jax.device_put(self.policies.params_of(seed_index)))
+
+
+def load(path: str | Path, checkpoint: CheckpointName = "best", seed_index: int = 0) -> Policy:
+    """Load a trained policy. This builds no environment and runs nothing that the folder holds.
+
+    Args:
+        path: A run folder.
+        checkpoint: The policy that scored "best" in evaluation, or the "latest" one.
+        seed_index: Which of the run's `num_seeds` agents, counted from 0.
+
+    Raises:
+        InputError: There is no such run, checkpoint or seed, or the files cannot be read.
+    """
+    return TrainedRun.read(RunFolder.existing(path), checkpoint).policy(seed_index)

@@ -1,0 +1,36 @@
+"""metrics.csv: one row for each seed at each evaluation."""
+
+import csv
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from jaxrl_flight.runs.folder import write_whole
+
+
+class MetricsLog:
+    """Appends to the file, after dropping the rows that are newer than the state resumed from."""
+
+    def __init__(self, path: Path, rows_to_keep: int) -> None:
+        self.path = path
+        lines = []
+        if rows_to_keep and path.exists():
+            with path.open(encoding="utf-8") as file:
+                lines = list(itertools.islice(file, 1 + rows_to_keep))
+        write_whole(path, "".join(lines))
+        self.rows = max(0, len(lines) - 1)
+
+    def append(self, rows: Sequence[Mapping[str, float]]) -> None:
+        with self.path.open("a", encoding="utf-8", newline="") as file:
+            writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+            if file.tell() == 0:
+                writer.writeheader()
+            writer.writerows({name: _cell(value) for name, value in row.items()} for row in rows)
+        self.rows += len(rows)
+
+
+def _cell(value: float) -> str:
+    if isinstance(value, int):
+        return str(value)
+    return "" if math.isnan(value) else f"{value:.7g}"

@@ -1,0 +1,1 @@
+"""The compiled loop, which is the same for every agent."""

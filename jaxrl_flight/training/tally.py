@@ -1,0 +1,36 @@
+"""Running sums of what training reports, so that metrics take no room however long the run."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_flight.training.collector import EpisodeSums
+from jaxrl_flight.types import Metrics
+
+
+class Tally(NamedTuple):
+    episodes: EpisodeSums
+    updates: jax.Array
+    update_metrics: Metrics
+
+    @classmethod
+    def empty(cls, zero_metrics: Metrics) -> Self:
+        episodes = EpisodeSums(*(jnp.zeros(()) for _ in EpisodeSums._fields))
+        return cls(episodes, jnp.zeros(()), zero_metrics)
+
+    def plus(self, other: Self) -> Self:
+        return jax.tree.map(jnp.add, self, other)
+
+    def cleared(self) -> Self:
+        return jax.tree.map(jnp.zeros_like, self)
+
+    def means(self) -> Metrics:
+        """Means over the episodes and updates counted; NaN where there were none."""
+        episodes = self.episodes
+        return {
+            "episodes": episodes.count,
+            "episode_return": episodes.returns / episodes.count,
+            "episode_length": episodes.lengths / episodes.count,
+            "termination_rate": episodes.terminations / episodes.count,
+        } | {name: total / self.updates for name, total in self.update_metrics.items()}
