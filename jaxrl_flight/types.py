@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol
 import jax
 
 PyTree = Any
+# A flax module. Its own annotations make the result of `apply` a union that nothing can use.
+Network = Any
 Hyper = Mapping[str, jax.Array]
 Metrics = dict[str, jax.Array]
 

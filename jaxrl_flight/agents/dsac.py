@@ -13,7 +13,16 @@ from jaxrl_flight.losses.distortions import DISTORTIONS
 from jaxrl_flight.losses.quantile import quantile_huber_loss, stratified_levels
 from jaxrl_flight.networks.actor import GaussianActor, sample_squashed
 from jaxrl_flight.networks.quantile_critic import QuantileCritic
-from jaxrl_flight.types import Context, Hyper, Metrics, PyTree, Spaces, Transition, UpdateInfo
+from jaxrl_flight.types import (
+    Context,
+    Hyper,
+    Metrics,
+    Network,
+    PyTree,
+    Spaces,
+    Transition,
+    UpdateInfo,
+)
 
 
 class DsacState(NamedTuple):
@@ -30,10 +39,10 @@ class Dsac:
     def __init__(self, settings: DsacSettings, spaces: Spaces) -> None:
         self.settings = settings
         self.spaces = spaces
-        self.actor = GaussianActor(
+        self.actor: Network = GaussianActor(
             spaces.action_size, settings.actor_layers, settings.layer_norm, settings.odd_policy
         )
-        self.critic = QuantileCritic(
+        self.critic: Network = QuantileCritic(
             settings.critic_layers,
             settings.quantile_layers,
             settings.embedding_dim,

@@ -13,7 +13,8 @@ TUNED: dict[tuple[str, str], dict[str, Any]] = {
             "odd_policy": True,
             "actor_layers": (32, 32),
             "alpha": 0.05,
-            "target_entropy_scale": 3.0,
+            "target_entropy_scale": 2.0,
+            "decay_updates": 24_000,
         },
     },
 }

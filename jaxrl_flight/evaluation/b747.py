@@ -64,8 +64,9 @@ class StepTest:
 
     def fly(self, params: PyTree, steps: Sequence[PitchStep]) -> list[Flight]:
         samples = np.arange(round(DEFAULT_FLIGHT_S / self._dt_s))
-        references_rad = np.float32(
-            [np.radians(size) * (samples >= round(start / self._dt_s)) for size, start in steps]
+        references_rad = np.array(
+            [np.radians(size) * (samples >= round(start / self._dt_s)) for size, start in steps],
+            np.float32,
         )
         episodes, infos = jax.device_get(self._fly(params, references_rad))
         flights = []

@@ -26,7 +26,7 @@ class Controller(Protocol):
 
 def to_env_units(action: jax.Array, spaces: Spaces) -> jax.Array:
     """Map an action in [-1, 1] onto the environment's bounds."""
-    low, high = np.float32(spaces.action_low), np.float32(spaces.action_high)
+    low, high = np.array([spaces.action_low, spaces.action_high], np.float32)
     return jnp.clip((high + low) / 2 + action * (high - low) / 2, low, high)
 
 
@@ -37,10 +37,12 @@ class AgentController:
     agent: Agent
     spaces: Spaces
 
-    def initial_memory(self) -> None:
+    def initial_memory(self) -> PyTree:
         return None
 
-    def step(self, params: PyTree, memory: None, observation: jax.Array) -> tuple[None, jax.Array]:
+    def step(
+        self, params: PyTree, memory: PyTree, observation: jax.Array
+    ) -> tuple[PyTree, jax.Array]:
         # A policy must act the same on every device, so no reduced-precision products.
         with jax.default_matmul_precision("highest"):
             return memory, to_env_units(self.agent.greedy(params, observation), self.spaces)

@@ -18,14 +18,12 @@ class CollectorState(NamedTuple):
     observation: jax.Array
     episode_return: jax.Array
     episode_length: jax.Array
-    whole_episode: jax.Array
-    """False during a first episode that was cut short to stagger the environments."""
 
 
 class EpisodeSums(NamedTuple):
     """Totals over whole episodes that have ended."""
 
-    count: jax.Array
+    number: jax.Array
     returns: jax.Array
     lengths: jax.Array
     terminations: jax.Array
@@ -45,36 +43,38 @@ class Collector:
     spaces: Spaces
     num_envs: int
     action_hold: int
+    stagger_iterations: int = 0
+    """Over so many first iterations each environment is reset once, one after another."""
 
     def init(self, key: jax.Array) -> CollectorState:
         keys = jax.random.split(key, self.num_envs)
         observation, env_state = jax.vmap(self.env.reset, (0, None))(keys, self.params)
-        # In lockstep, a replay shorter than an episode would hold only one phase of it.
-        shares = jnp.linspace(0, 1, self.num_envs, endpoint=False)
-        head_start = (shares * self.params.max_steps_in_episode).astype(jnp.int32)
-        return CollectorState(
-            env=env_state.replace(time=env_state.time + head_start),
-            observation=observation,
-            episode_return=jnp.zeros(self.num_envs),
-            episode_length=jnp.zeros(self.num_envs),
-            whole_episode=head_start == 0,
-        )
+        zeros = jnp.zeros(self.num_envs)
+        return CollectorState(env_state, observation, zeros, zeros)
 
     def step(
-        self, state: CollectorState, action: jax.Array, key: jax.Array
+        self, state: CollectorState, action: jax.Array, key: jax.Array, iteration: jax.Array
     ) -> tuple[CollectorState, Transition, EpisodeSums]:
         """Apply one action in [-1, 1] to each environment, until the hold or the episode ends."""
-        keys = jax.random.split(key, (self.num_envs, self.action_hold))
+        step_key, stagger_key = jax.random.split(key)
+        keys = jax.random.split(step_key, (self.num_envs, self.action_hold))
         state, row = jax.vmap(self._hold)(state, action, keys)
         ended = row.terminated | row.truncated
         scores = (1.0, state.episode_return, state.episode_length, row.terminated)
-        counted = ended & state.whole_episode
-        sums = EpisodeSums(*(jnp.sum(jnp.where(counted, score, 0.0)) for score in scores))
+        sums = EpisodeSums(*(jnp.sum(jnp.where(ended, score, 0.0)) for score in scores))
         state = state._replace(
             episode_return=jnp.where(ended, 0.0, state.episode_return),
             episode_length=jnp.where(ended, 0.0, state.episode_length),
-            whole_episode=state.whole_episode | ended,
         )
+        if self.stagger_iterations:
+            turns = jnp.linspace(0, self.stagger_iterations, self.num_envs, endpoint=False)
+            cut = turns.astype(jnp.int32) == iteration
+            state = jax.lax.cond(
+                iteration < self.stagger_iterations,
+                lambda: jax.vmap(_choose)(cut, self.init(stagger_key), state),
+                lambda: state,
+            )
+            row = row._replace(truncated=row.truncated | cut)
         return state, row, sums
 
     def _hold(
@@ -103,9 +103,12 @@ class Collector:
                     truncated=truncated,
                 ),
             )
-            ended = row.terminated | row.truncated
-            return jax.tree.map(lambda old, new: jnp.where(ended, old, new), before, after), None
+            return _choose(row.terminated | row.truncated, before, after), None
 
         no = jnp.array(False)
         row = Transition(state.observation, action, jnp.zeros(()), state.observation, no, no)
         return jax.lax.scan(substep, (state, row), keys)[0]
+
+
+def _choose(first: jax.Array, one: PyTree, other: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: jnp.where(first, a, b), one, other)

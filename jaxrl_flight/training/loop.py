@@ -46,9 +46,12 @@ class Loop:
     def from_config(cls, config: Config) -> Self:
         env, params = build(config.env_name, config.env)
         spaces, plan = spaces_of(env, params), config.plan
+        # In lockstep, a replay shorter than an episode would hold only one phase of it.
+        episode_rows = int(params.max_steps_in_episode) // plan.action_hold
+        stagger = episode_rows if plan.num_envs > 1 and plan.replay_rows < episode_rows else 0
         return cls(
             Learner(build_agent(config, spaces), spaces, plan),
-            Collector(env, params, spaces, plan.num_envs, plan.action_hold),
+            Collector(env, params, spaces, plan.num_envs, plan.action_hold, stagger),
         )
 
     @property
@@ -85,7 +88,7 @@ class Loop:
         learner, action, extras = self.learner.choose(
             state.learner, state.collector.observation, act_key, iteration, hyper
         )
-        collector, row, episodes = self.collector.step(state.collector, action, env_key)
+        collector, row, episodes = self.collector.step(state.collector, action, env_key, iteration)
         learner = self.learner.record(learner, row._replace(extras=extras), iteration)
         learner, metrics, updates = self.learner.learn(learner, learn_key, iteration, hyper)
         state = state._replace(

@@ -29,8 +29,8 @@ class Tally(NamedTuple):
         """Means over the episodes and updates counted; NaN where there were none."""
         episodes = self.episodes
         return {
-            "episodes": episodes.count,
-            "episode_return": episodes.returns / episodes.count,
-            "episode_length": episodes.lengths / episodes.count,
-            "termination_rate": episodes.terminations / episodes.count,
+            "episodes": episodes.number,
+            "episode_return": episodes.returns / episodes.number,
+            "episode_length": episodes.lengths / episodes.number,
+            "termination_rate": episodes.terminations / episodes.number,
         } | {name: total / self.updates for name, total in self.update_metrics.items()}

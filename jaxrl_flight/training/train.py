@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from envs_jax.settings import look_up
 from jaxrl_flight.config import Config
@@ -39,7 +38,7 @@ class Train:
         plan = self.config.plan
         rows = min(MAX_METRIC_ROWS, plan.total_iterations)
         ends = [plan.total_iterations * row // rows for row in range(1, rows + 1)]
-        state, metrics = jax.lax.scan(stretch, self.loop.init(key, settings), np.int32(ends))
+        state, metrics = jax.lax.scan(stretch, self.loop.init(key, settings), jnp.array(ends))
         return state, metrics | {
             # Floats, because steps pass 2^31 within a minute on a GPU.
             "env_steps": jnp.array([float(plan.env_steps(end)) for end in ends]),

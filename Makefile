@@ -1,0 +1,23 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: train test lint
+
+train: .venv
+	$(BIN)/python scripts/train.py --agent dsac --num-envs 4096
+
+test: .venv
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Dated in the past until the install is whole, so that one that failed is tried again.
+.venv: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	touch -t 200001010000 .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch .venv

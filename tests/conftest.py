@@ -1,0 +1,27 @@
+import os
+import tempfile
+
+import pytest
+
+
+def pytest_configure(config):
+    """Tests and the commands that they start share compiled programs, but not with the user."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        cache = tempfile.TemporaryDirectory(prefix="jaxrl-flight-tests-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
+        os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+
+
+@pytest.fixture(autouse=True)
+def _away_from_the_checkout(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def probe_env(monkeypatch):
+    """Makes `probe` the name of an environment."""
+    from envs_jax.registry import ENVIRONMENTS, EnvEntry
+    from tests.probes import ProbeSettings
+
+    monkeypatch.setitem(ENVIRONMENTS, "probe", EnvEntry(ProbeSettings, "tests.probes:build"))

@@ -1,0 +1,90 @@
+import pytest
+
+from jaxrl_flight import Config, InputError
+from jaxrl_flight.config.files import MAX_FILE_BYTES, config_as_toml, read_config_file
+
+
+def test_defaults_are_the_tuned_ones_with_caps_on():
+    config = Config(agent="dsac")
+    assert (config.env_name, config.env.dt, config.agent.action_hold) == ("b747", 0.02, 4)
+    assert config.agent.caps_spatial_weight > 0 < config.agent.caps_temporal_weight
+
+
+@pytest.mark.parametrize(
+    ("num_envs", "capacity", "rounded"), [(384, 1000, 1152), (384, 384, 384), (384, 20, 384)]
+)
+def test_the_replay_holds_whole_rows(num_envs, capacity, rounded):
+    config = Config(agent={"replay_capacity": capacity}, num_envs=num_envs)
+    assert config.agent.replay_capacity == rounded
+
+
+@pytest.mark.parametrize("num_envs", [1, 7, 4096])
+def test_the_budget_only_says_when_to_stop(num_envs):
+    short, long = (Config(num_envs=num_envs, total_steps=n).to_dict() for n in (10**6, 10**9))
+    assert 0 <= short.pop("total_steps") - 10**6 < 4 * num_envs
+    long.pop("total_steps")
+    assert short == long
+
+
+def test_steps_are_counted_past_int32():
+    assert Config(num_envs=4096, total_steps=2**36).plan.env_steps(2**22) == 2**36
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"agent": "DSAC"}, "unknown agent 'DSAC'. Did you mean 'dsac'"),
+        ({"env": "b774"}, "Did you mean 'b747'"),
+        ({"agent": 3}, "name or a table"),
+        ({"num_env": 3}, "Did you mean 'num_envs'"),
+        ({"agent": {"gama": 0.9}}, "Did you mean 'agent.gamma'"),
+        ({"agent": {"gamma": 1.5}}, "agent.gamma = 1.5: it should be less than or equal to 1"),
+        ({"agent": {"learning_rate": float("nan")}}, "finite"),
+        ({"agent": {"actor_layers": []}}, "agent.actor_layers"),
+        ({"num_envs": 0}, "num_envs = 0"),
+        ({"num_envs": 2.5}, "num_envs = 2.5"),
+        ({"env": {"dt": -1}}, "env.dt = -1"),
+        ({"total_steps": 1000}, "too small for one update.*131,072"),
+        ({"total_steps": 10**14}, "limit"),
+        ({"agent": {"alpha": 0}}, "tune_alpha"),
+        ({"agent": {"risk_measure": 0.5}}, "does nothing"),
+        ({"agent": {"risk_distortion": "cvar", "risk_measure": 2}}, r"\(0, 1\]"),
+        ({"agent": {"risk_distortion": "cpw", "risk_measure": 0}}, "at least 0.28"),
+    ],
+)
+def test_bad_settings_are_named(settings, message):
+    with pytest.raises(InputError, match=message):
+        Config(**settings)
+
+
+def test_a_wang_measure_of_zero_is_kept():
+    assert Config(agent={"risk_distortion": "wang", "risk_measure": 0}).agent.risk_measure == 0
+
+
+def test_the_written_file_gives_the_same_config(tmp_path):
+    config = Config(agent={"actor_layers": [8, 4, 2]}, env={"reference_signal": [[0, 0.1]]}, seed=3)
+    (path := tmp_path / "config.toml").write_text(config_as_toml(config))
+    assert Config(**read_config_file(path)) == config
+
+
+def test_a_file_saved_on_windows_reads_the_same(tmp_path):
+    (path := tmp_path / "config.toml").write_bytes(b"\xef\xbb\xbfseed = 1\r\n[env]\r\ndt = 0.1\r\n")
+    assert read_config_file(path) == {"seed": 1, "env": {"dt": 0.1}}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "No such file"),
+        (b"seed = 1\nnum_envs 4", "line 2"),
+        ("seed = 1".encode("utf-16"), "UTF-8"),
+        (b" " * (MAX_FILE_BYTES + 1), "limit"),
+    ],
+    ids=["missing", "syntax", "utf-16", "huge"],
+)
+def test_unusable_files_are_named(tmp_path, content, message):
+    path = tmp_path / "config.toml"
+    if content:
+        path.write_bytes(content)
+    with pytest.raises(InputError, match=message):
+        read_config_file(path)

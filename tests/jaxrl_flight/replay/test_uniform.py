@@ -1,0 +1,26 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxrl_flight.replay.uniform import UniformReplay
+from jaxrl_flight.types import Transition
+
+
+def row(time):
+    labels = 10 * time + jnp.arange(1, 4)
+    return Transition(*[labels] * 6)
+
+
+@pytest.mark.parametrize(("written", "times"), [(1, [0]), (3, [0, 1, 2]), (10, [6, 7, 8, 9])])
+def test_draws_are_uniform_over_the_newest_rows(written, times):
+    replay = UniformReplay(num_rows=4, num_envs=3)
+    storage = replay.init(row(0))
+    for time in range(written):
+        storage = replay.write(storage, row(time), time)
+    batch = replay.sample(storage, written, jax.random.key(0), 24_000)
+
+    labels, counts = np.unique(batch.reward, return_counts=True)
+    assert labels.tolist() == [10 * time + env for time in times for env in (1, 2, 3)]
+    np.testing.assert_allclose(counts, counts.mean(), rtol=0.1)
+    np.testing.assert_array_equal(batch.observation, batch.next_observation)

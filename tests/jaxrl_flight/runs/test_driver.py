@@ -1,0 +1,126 @@
+import signal
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxrl_flight as jf
+from jaxrl_flight.runs.driver import Driver
+from jaxrl_flight.runs.errors import RunFailed, RunInterrupted
+from jaxrl_flight.runs.folder import RunFolder
+from jaxrl_flight.runs.loading import TrainedRun
+from jaxrl_flight.runs.program import Program
+from tests.support import identical, leaves, tiny
+
+
+@pytest.fixture(scope="module")
+def program():
+    return Program(jf.Config(**tiny(num_seeds=2)))
+
+
+def drive(program, path, stop_after=None, stop=None):
+    """Train; on passing `stop_after` steps, raise `stop`, or else ask to stop as a signal does."""
+    path.mkdir(exist_ok=True)
+    signals = []
+
+    def report(progress):
+        if stop_after and progress.env_steps >= stop_after:
+            if stop:
+                raise stop
+            signals.append(signal.SIGTERM)
+
+    driver = Driver(program, RunFolder(path))
+    driver.run(report, signals)
+    return driver
+
+
+@pytest.fixture(scope="module")
+def whole(program, tmp_path_factory):
+    path = tmp_path_factory.mktemp("whole")
+    return drive(program, path), path
+
+
+def assert_same_run(driver, path, whole):
+    assert identical(driver.state, whole[0].state)
+    assert (path / "metrics.csv").read_text() == (whole[1] / "metrics.csv").read_text()
+    for index in range(2):
+        assert identical(*(jf.load(run, seed_index=index).params for run in (path, whole[1])))
+
+
+def test_two_interruptions_change_nothing_and_compile_nothing(program, whole, tmp_path):
+    for steps in (8, 90):
+        with pytest.raises(RunInterrupted):
+            drive(program, tmp_path, stop_after=steps)
+    assert_same_run(drive(program, tmp_path), tmp_path, whole)
+    assert program._advance._cache_size() == 1
+
+
+def test_a_crash_between_saves_leaves_no_gap_or_repeat(program, whole, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        drive(program, tmp_path, stop_after=120, stop=ZeroDivisionError)
+    with (tmp_path / "metrics.csv").open("a") as file:
+        file.write("0,16")
+    assert_same_run(drive(program, tmp_path), tmp_path, whole)
+
+
+def test_an_extended_run_equals_a_longer_one(program, whole, tmp_path):
+    drive(Program(jf.Config(**tiny(num_seeds=2, total_steps=56))), tmp_path)
+    assert identical(drive(program, tmp_path).state, whole[0].state)
+    metrics, expected = (pd.read_csv(path / "metrics.csv") for path in (tmp_path, whole[1]))
+    assert metrics[metrics.env_steps != 56].reset_index(drop=True).equals(expected)
+
+
+def test_the_driver_trains_the_agent_of_make_train(program, whole):
+    train = jf.make_train(program.config)
+    state, _ = jax.jit(train)(jax.random.key(1))
+    loaded = jf.load(whole[1], checkpoint="latest", seed_index=1)
+    np.testing.assert_allclose(loaded(np.eye(7)), train.policy(state)(np.eye(7)), atol=1e-5)
+
+
+def test_best_is_each_seeds_highest_evaluation(whole):
+    metrics = pd.read_csv(whole[1] / "metrics.csv")
+    assert metrics.env_steps.tolist() == [40, 40, 80, 80, 120, 120, 160, 160]
+    best_rows = metrics.loc[metrics.groupby("seed").eval_return.idxmax()]
+    best = TrainedRun.read(RunFolder(whole[1])).policies
+    assert best.env_steps.tolist() == best_rows.env_steps.tolist()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"total_steps": 80}, "already made 160"), ({"agent": {"gamma": 0.5}}, "agent.gamma = 0.5")],
+)
+def test_a_resume_that_is_another_run_is_refused(whole, changes, message):
+    before = (whole[1] / "config.toml").read_text()
+    with pytest.raises(jf.InputError, match=message):
+        Driver(Program(jf.Config(**tiny(num_seeds=2, **changes))), RunFolder(whole[1]))
+    assert (whole[1] / "config.toml").read_text() == before
+
+
+def probe_run(num_seeds=1, **env):
+    settings = tiny(
+        num_envs=1, num_seeds=num_seeds, total_steps=600, eval_every=200, save_every=200
+    )
+    settings["agent"]["action_hold"] = 1
+    return Program(jf.Config(**settings | {"env": {"name": "probe", **env}, "eval_episodes": 1}))
+
+
+def test_a_nan_stops_the_run_and_keeps_the_good_checkpoints(probe_env, tmp_path):
+    program = probe_run(limit=1000, nan_at=500)
+    # Evaluation would meet the NaN first, so it gets episodes that end before it.
+    program._measure = probe_run(limit=10)._measure
+    with pytest.raises(RunFailed, match=r"seed 0 met a NaN .* step 500\. The last good"):
+        drive(program, tmp_path)
+    assert TrainedRun.read(RunFolder(tmp_path), "latest").policies.env_steps.tolist() == [400]
+    assert np.isfinite(jf.load(tmp_path)(np.zeros(2))).all()
+
+
+def test_sound_seeds_go_on_when_others_diverge(probe_env, tmp_path):
+    driver = drive(probe_run(num_seeds=8, limit=50, nan_at=25, nan_share=0.08), tmp_path)
+    diverged_at = np.asarray(driver.state.diverged_at)
+    assert (diverged_at == 0).any() and (diverged_at > 200).any()
+    latest = TrainedRun.read(RunFolder(tmp_path), "latest").policies
+    last_good = [600 if not at else (at - 1) // 200 * 200 or -1 for at in diverged_at]
+    assert latest.env_steps.tolist() == last_good
+    assert all(np.isfinite(leaf).all() for leaf in leaves(latest.params))
+    assert len(driver.divergences) == np.count_nonzero(diverged_at)
