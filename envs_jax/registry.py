@@ -4,27 +4,59 @@ import pkgutil
 from dataclasses import dataclass
 from typing import Any
 
-from envs_jax.settings import Settings, build_settings, look_up
+from envs_jax.settings import InputError, OpenSettings, Settings, build_settings
 from envs_jax.settings.b747 import B747Settings
 
 
 @dataclass(frozen=True)
 class EnvEntry:
-    """An environment's settings, and the `module:function` that turns them into (env, params)."""
-
     settings: type[Settings]
     factory: str
+    """A `module:function` from the settings to (env, params). A family's also takes the name."""
+    summary: str = ""
+    on_host: bool = False
+    """It cannot be traced, and the factory gives a Gymnasium environment."""
 
 
-ENVIRONMENTS = {"b747": EnvEntry(B747Settings, "envs_jax.b747:build")}
+ENVIRONMENTS = {
+    "b747": EnvEntry(B747Settings, "envs_jax.b747:build", "pitch tracking with a Boeing 747"),
+}
+FAMILIES = {
+    "ID": EnvEntry(
+        OpenSettings, "envs_jax.adapters.gymnax_envs:from_id", "any gymnax id, such as Pendulum-v1"
+    ),
+    "brax:NAME": EnvEntry(
+        OpenSettings, "envs_jax.adapters.brax_envs:from_name", "brax, such as brax:hopper"
+    ),
+    "gymnasium:ID": EnvEntry(
+        OpenSettings,
+        "envs_jax.adapters.gymnasium_envs:from_id",
+        "a simulator or a real machine, stepped on the host",
+        on_host=True,
+    ),
+    "module:factory": EnvEntry(
+        OpenSettings, "envs_jax.adapters.gymnax_envs:from_factory", "your own gymnax environment"
+    ),
+}
 
 
 def find_env(name: str) -> EnvEntry:
-    return look_up("environment", name, ENVIRONMENTS)
+    """Whether a family has such a member is known only when it is built."""
+    if not isinstance(name, str):
+        raise InputError(f"env.name = {name!r}: it should be a name")
+    if ":" not in name:
+        return ENVIRONMENTS.get(name, FAMILIES["ID"])
+    prefix = name.partition(":")[0]
+    by_prefix = {"brax": "brax:NAME", "gymnasium": "gymnasium:ID"}
+    return FAMILIES[by_prefix.get(prefix, "module:factory")]
 
 
 def make(name: str, /, **settings: Any) -> tuple[Any, Any]:
     """Build a gymnax environment and its parameters.
+
+    Args:
+        name: One of ours, a gymnax id, `brax:NAME` or `module:factory`.
+        **settings: Ours are checked. Others go to the constructor, or else into the parameters.
 
     Example:
         >>> env, params = make("b747", dt=0.02)
@@ -32,9 +64,15 @@ def make(name: str, /, **settings: Any) -> tuple[Any, Any]:
     Raises:
         InputError: The name or a setting is unknown, or a value is out of range.
     """
-    return build(name, build_settings(find_env(name).settings, settings))
+    entry = find_env(name)
+    if entry.on_host:
+        raise InputError(f"{name} cannot be traced. Build it with gymnasium.make")
+    return build(name, build_settings(entry.settings, settings))
 
 
-def build(name: str, settings: Settings) -> tuple[Any, Any]:
-    """As `make`, from settings that are already checked."""
-    return pkgutil.resolve_name(find_env(name).factory)(settings)
+def build(name: str, settings: Settings) -> Any:
+    """What the entry's factory gives, for settings that are already checked."""
+    factory = pkgutil.resolve_name(find_env(name).factory)
+    return (
+        factory(name, settings.options) if isinstance(settings, OpenSettings) else factory(settings)
+    )

@@ -8,17 +8,28 @@ from typing import TYPE_CHECKING, Any
 
 from envs_jax import InputError
 from jaxrl_flight.config import Config
+from jaxrl_flight.config.registry import register_agent
+from jaxrl_flight.runs.errors import RunFailed, RunInterrupted
 
 if TYPE_CHECKING:
+    from jaxrl_flight.api import make_train, run_training
     from jaxrl_flight.runs.loading import load
-    from jaxrl_flight.training.train import make_train
 
-__all__ = ["Config", "InputError", "load", "make_train"]
+__all__ = [
+    "Config",
+    "InputError",
+    "RunFailed",
+    "RunInterrupted",
+    "load",
+    "make_train",
+    "register_agent",
+    "run_training",
+]
 
-_HOMES = {"load": "jaxrl_flight.runs.loading", "make_train": "jaxrl_flight.training.train"}
+_HOMES = {"load": "runs.loading", "make_train": "api", "run_training": "api"}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

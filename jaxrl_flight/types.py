@@ -1,10 +1,12 @@
 """What passes between an agent and the loop."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import jax
+import jax.numpy as jnp
 
 PyTree = Any
 # A flax module. Its own annotations make the result of `apply` a union that nothing can use.
@@ -13,16 +15,44 @@ Hyper = Mapping[str, jax.Array]
 Metrics = dict[str, jax.Array]
 
 
+class ObservationPart(NamedTuple):
+    """One array of an observation."""
+
+    name: str
+    """Its keys in a dict or tuple, joined by slashes. Empty if it is the whole observation."""
+    shape: tuple[int, ...]
+    categories: int = 0
+    """If above zero, it is one of so many integers from `first_category` on, and is one-hot."""
+    first_category: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.categories or math.prod(self.shape)
+
+
 @dataclass(frozen=True)
 class Spaces:
-    """An environment's interface, as plain numbers that a checkpoint can hold."""
+    """An environment's interface, as plain numbers that a checkpoint can hold.
 
-    observation_shape: tuple[int, ...]
+    An agent sees an observation as one flat vector, with the parts in the order of their names.
+    Its action is a vector in [-1, 1] or, if `discrete`, an integer from 0.
+    """
+
+    observation_parts: tuple[ObservationPart, ...]
+    action_shape: tuple[int, ...]
     action_low: tuple[float, ...]
     action_high: tuple[float, ...]
+    discrete: bool = False
+
+    @property
+    def observation_size(self) -> int:
+        return sum(part.size for part in self.observation_parts)
 
     @property
     def action_size(self) -> int:
+        """The length of an action vector, or the number of discrete actions."""
+        if self.discrete:
+            return int(self.action_high[0] - self.action_low[0]) + 1
         return len(self.action_low)
 
 
@@ -31,7 +61,7 @@ class Transition(NamedTuple):
 
     observation: jax.Array
     action: jax.Array
-    """In [-1, 1], whatever the environment's bounds."""
+    """As the agent gave it, whatever the environment's bounds."""
     reward: jax.Array
     """Summed over the steps for which the action was held."""
     next_observation: jax.Array
@@ -42,6 +72,26 @@ class Transition(NamedTuple):
     """The episode was cut off by its time limit, so values go on through it."""
     extras: PyTree = None
     """Whatever `act` wanted kept."""
+    valid: jax.Array | None = None
+    """False where a real machine gave no usable reading. None where that cannot happen."""
+
+
+class Batch(NamedTuple):
+    """Normalised transitions for one update, whose target is reward + discount · V(bootstrap)."""
+
+    observation: jax.Array
+    action: jax.Array
+    reward: jax.Array
+    """The discounted sum of up to `n_step` rewards."""
+    discount: jax.Array
+    """gamma to the power of their number, or 0 if the episode terminated."""
+    bootstrap_observation: jax.Array
+    """The observation after the last of them."""
+    next_observation: jax.Array
+    """The observation after the first of them..."""
+    terminated: jax.Array
+    """...and whether the episode ended there."""
+    extras: PyTree = None
 
 
 class Context(NamedTuple):
@@ -52,7 +102,9 @@ class Context(NamedTuple):
     updates: jax.Array
     """Updates made before this call."""
     warming_up: jax.Array
-    """No update has been made yet."""
+    """The agent has learned nothing yet, in this run or in one that it started from."""
+    offline: jax.Array
+    """The batch is logged data, and the environment has not been stepped yet."""
 
 
 class UpdateInfo(NamedTuple):
@@ -65,8 +117,8 @@ class UpdateInfo(NamedTuple):
 class Agent(Protocol):
     """Pure functions over a pytree of state. An agent owns no loop, memory or file.
 
-    It is built as `factory(settings, spaces)`. Observations and actions have a leading axis of
-    environments, or of the batch, except in `greedy`.
+    It is built as `factory(settings, spaces)`. Observations come flat and normalised, with a
+    leading axis of environments or of the batch; in `greedy`, with any leading axes or none.
     """
 
     def init(self, key: jax.Array, hyper: Hyper) -> tuple[PyTree, PyTree]:
@@ -75,10 +127,10 @@ class Agent(Protocol):
     def act(
         self, state: PyTree, carry: PyTree, observation: jax.Array, key: jax.Array, ctx: Context
     ) -> tuple[PyTree, jax.Array, PyTree]:
-        """The new carry, exploring actions in [-1, 1], and extras to store with them."""
+        """The new carry, exploring actions, and extras to store with them."""
 
     def update(
-        self, state: PyTree, batch: Transition, key: jax.Array, ctx: Context
+        self, state: PyTree, batch: Batch, key: jax.Array, ctx: Context
     ) -> tuple[PyTree, UpdateInfo]:
         """Learn from one batch."""
 
@@ -86,4 +138,13 @@ class Agent(Protocol):
         """The part of the state that `greedy` needs."""
 
     def greedy(self, params: PyTree, observation: jax.Array) -> jax.Array:
-        """The deterministic action in [-1, 1]: what is evaluated and saved."""
+        """The deterministic action: what is evaluated and saved."""
+
+
+def select_rows(chosen: jax.Array, one: PyTree, other: PyTree) -> PyTree:
+    """`one` where `chosen`, else `other`. The axes of `chosen` lead those of every leaf."""
+
+    def select(a: jax.Array, b: jax.Array) -> jax.Array:
+        return jnp.where(chosen.reshape(chosen.shape + (1,) * (jnp.ndim(a) - chosen.ndim)), a, b)
+
+    return jax.tree.map(select, one, other)

@@ -27,6 +27,20 @@ class Settings:
         """Check fields against one another, and fill in those that follow from the others."""
         return self
 
+    def as_table(self) -> dict[str, Any]:
+        """The values from which `build_settings` makes these settings again."""
+        return dict(vars(self))
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OpenSettings(Settings):
+    """Any --env.NAME VALUE goes to the environment's constructor, or else into its parameters."""
+
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def as_table(self) -> dict[str, Any]:
+        return dict(self.options)
+
 
 def look_up(kind: str, name: Any, known: Mapping[str, Entry]) -> Entry:
     """Return `known[name]`, or refuse the name and offer the nearest one."""
@@ -42,6 +56,8 @@ def build_settings(cls: type[SettingsT], values: Mapping[str, Any], prefix: str 
 
 def check_fields(cls: type[SettingsT], values: Mapping[str, Any], prefix: str = "") -> SettingsT:
     """Check each of `values` on its own, and derive nothing from them."""
+    if issubclass(cls, OpenSettings):
+        return cls(options={name: None if v == "None" else v for name, v in values.items()})
     fields = {prefix + field.name: field for field in dataclasses.fields(cls)}
     for name in values:
         look_up("setting", f"{prefix}{name}", fields)

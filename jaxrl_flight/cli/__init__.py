@@ -6,11 +6,14 @@ import sys
 from collections.abc import Sequence
 
 from envs_jax.settings import InputError, look_up
+from jaxrl_flight.cli.imports import import_modules
 from jaxrl_flight.runs.errors import RunFailed
 
 COMMANDS = {
     "train": "train an agent, and write a run folder",
     "evaluate": "score a run's policies on fresh episodes",
+    "record": "log a policy's transitions, for train --data",
+    "list": "list the agents and environments",
 }
 EXIT_FAILED, EXIT_BAD_INPUT = 1, 2
 
@@ -19,12 +22,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help"):
-        print("usage: jaxrl-flight COMMAND [--help]\n")
+        print("usage: jaxrl-flight COMMAND [--import MODULE] [--help]\n")
         print("\n".join(f"  {command:10}{summary}" for command, summary in COMMANDS.items()))
         return 0
     try:
         look_up("command", name, COMMANDS)
-        return importlib.import_module(f"{__name__}.{name}").main(rest)
+        return importlib.import_module(f"{__name__}.{name}").main(import_modules(rest))
     except (InputError, RunFailed, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return EXIT_BAD_INPUT if isinstance(error, InputError) else EXIT_FAILED

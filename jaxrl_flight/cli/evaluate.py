@@ -3,36 +3,41 @@
 import json
 from collections.abc import Sequence
 
-from envs_jax.settings import build_settings
-from jaxrl_flight.cli.parser import Parser
-from jaxrl_flight.cli.printing import print_assessment, print_sweep
-from jaxrl_flight.config.run import RunSettings
-from jaxrl_flight.runs.folder import RunFolder
+from jaxrl_flight.cli.parser import RunParser, in_range
+from jaxrl_flight.cli.printing import print_assessment, print_machine_counts, print_sweep
+from jaxrl_flight.runs.errors import RunFailed
+
+TRACED_EPISODES, HOST_EPISODES = 1000, 10
 
 
 def main(arguments: Sequence[str]) -> int:
-    parser = Parser(
-        prog="jaxrl-flight evaluate",
-        description="Score a run's deterministic policies on episodes that did not pick them.",
+    parser = RunParser(
+        "evaluate", "Score a run's deterministic policies on episodes that did not pick them."
     )
-    parser.add_argument("run", help="a run folder")
-    parser.add_argument("--checkpoint", choices=("best", "latest"), default="best")
-    parser.add_argument("--episodes", default=1000, help="for each seed (default: %(default)s)")
+    parser.add_argument(
+        "--episodes",
+        type=in_range(int, 1, 2**22),
+        help=f"for each seed (default: {TRACED_EPISODES}, or {HOST_EPISODES} on the host)",
+    )
     parser.add_argument("--json", action="store_true", help="print JSON in place of tables")
-    options = parser.parse_args(arguments)
-    episodes = build_settings(RunSettings, {"eval_episodes": options.episodes}).eval_episodes
-    folder = RunFolder.existing(options.run)
+    options, rest = parser.parse_known_args(arguments)
+    run, config = parser.read_run(options, rest)
 
-    # These import JAX, which takes seconds: a mistake in the flags has been answered by now.
     from jaxrl_flight.reports.assessment import Assessment
-    from jaxrl_flight.runs.compilation_cache import enable_compilation_cache
-    from jaxrl_flight.runs.loading import TrainedRun
+    from jaxrl_flight.runs.setup import open_environment_for
+    from jaxrl_flight.training.machine import MachineFailed
 
-    enable_compilation_cache()
-    assessment = Assessment.of(TrainedRun.read(folder, options.checkpoint), episodes)
+    episodes = options.episodes or (HOST_EPISODES if config.on_host else TRACED_EPISODES)
+    with open_environment_for(run, config) as environment:
+        try:
+            assessment = Assessment.of(run, environment, episodes, config)
+        except MachineFailed as error:
+            raise RunFailed(str(error)) from error
+    counts = environment[0].counts if isinstance(environment, list) else {}
     if options.json:
-        print(json.dumps(assessment.as_json(), indent=2))
+        print(json.dumps(assessment.as_json() | ({"machine": counts} if counts else {}), indent=2))
     else:
         print_assessment(assessment)
         print_sweep(assessment)
+        print_machine_counts(counts)
     return 0

@@ -1,5 +1,6 @@
 """Flags for every setting, generated from the settings' classes."""
 
+import ast
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, get_args
@@ -8,9 +9,9 @@ import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from envs_jax.registry import find_env
-from envs_jax.settings import InputError, check_fields, look_up
+from envs_jax.settings import InputError, OpenSettings, check_fields, look_up
 from jaxrl_flight.config import Config
-from jaxrl_flight.config.config import TABLES, with_defaults
+from jaxrl_flight.config.layers import TABLES, with_defaults
 from jaxrl_flight.config.registry import find_agent
 from jaxrl_flight.config.run import RunSettings
 
@@ -50,12 +51,19 @@ def parse_settings(
     tables = {table: values.pop(table) for table in TABLES}
     names = {table: tables[table].pop("name") for table in TABLES}
     classes = {"agent": find_agent(names["agent"]).settings, "env": find_env(names["env"]).settings}
+    open_env = None
+    if classes["env"] is OpenSettings:
+        # Its settings are not known until it is built, so tyro can neither list nor check them.
+        given, arguments = split_env_flags(arguments)
+        open_env = tables["env"] | given
+        del classes["env"]
+        description += f"\n{OpenSettings.__doc__}"
     flags = dataclasses.make_dataclass(
         "Flags", classes.items(), bases=(RunSettings,), frozen=True, kw_only=True
     )
     defaults = flags(
         **vars(check_fields(RunSettings, values)),
-        **{table: check_fields(classes[table], tables[table], f"{table}.") for table in TABLES},
+        **{table: check_fields(classes[table], tables[table], f"{table}.") for table in classes},
     )
     parsed, unknown = tyro.cli(
         flags,
@@ -69,14 +77,43 @@ def parse_settings(
     )
     if unknown:
         _refuse(unknown[0], defaults)
-    values = dataclasses.asdict(parsed)
+    values = {"env": open_env} | dataclasses.asdict(parsed)
     return Config(**values | {table: values[table] | {"name": names[table]} for table in TABLES})
+
+
+def split_env_flags(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """The values of the `--env.NAME` flags, as Python literals or else as text, and the rest."""
+    given: dict[str, list[str]] = {}
+    rest: list[str] = []
+    words = rest
+    for word in arguments:
+        if word.startswith("--env."):
+            name, equals, value = word.removeprefix("--env.").partition("=")
+            words = given[name.replace("-", "_")] = [value] if equals else []
+            continue
+        if word.startswith("--") or word == "-h":
+            words = rest
+        words.append(word)
+    values = {name: [_literal(word) for word in words or ["true"]] for name, words in given.items()}
+    return {name: many[0] if len(many) == 1 else many for name, many in values.items()}, rest
+
+
+def _literal(word: str) -> Any:
+    if word.lower() in ("true", "false"):
+        return word.lower() == "true"
+    try:
+        return ast.literal_eval(word)
+    except (ValueError, SyntaxError):
+        return word
 
 
 def _refuse(word: str, defaults: Any) -> None:
     if word.startswith("-"):
-        names = [*vars(defaults), "out", "config", "resume"]
-        names += [f"{table}.{name}" for table in TABLES for name in vars(getattr(defaults, table))]
+        names = [*vars(defaults), "out", "config", "resume", "import"]
+        tables = {table: vars(defaults)[table] for table in TABLES if table in names}
+        names += [
+            f"{table}.{name}" for table, settings in tables.items() for name in vars(settings)
+        ]
         flags = dict.fromkeys(f"--{name.replace('_', '-')}" for name in names)
         look_up("flag", word.partition("=")[0], flags)
     raise InputError(f"{word!r} belongs to no flag")

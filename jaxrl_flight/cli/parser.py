@@ -1,11 +1,71 @@
-"""An argparse parser whose complaints are one line, like all others about bad input."""
+"""argparse parsers whose complaints are one line, like all others about bad input."""
 
 import argparse
-from typing import NoReturn
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import pydantic
 
 from envs_jax import InputError
+from jaxrl_flight.cli.flags import split_env_flags
+from jaxrl_flight.config import Config
+from jaxrl_flight.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from jaxrl_flight.runs.loading import TrainedRun
 
 
 class Parser(argparse.ArgumentParser):
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(allow_abbrev=False, **arguments)
+
     def error(self, message: str) -> NoReturn:
         raise InputError(message)
+
+
+class RunParser(Parser):
+    """For a command that plays a run's policy, in its own environment or in another."""
+
+    def __init__(self, command: str, description: str) -> None:
+        super().__init__(prog=f"jaxrl-flight {command}", description=description)
+        self.add_argument("run", help="a run folder")
+        self.add_argument("--checkpoint", choices=("best", "latest"), default="best")
+        self.add_argument(
+            "--env", help="another environment with the same spaces; --env.NAME sets either"
+        )
+
+    def read_run(
+        self, options: argparse.Namespace, rest: Sequence[str]
+    ) -> tuple["TrainedRun", Config]:
+        """The run, and a config that has the environment to play in."""
+        env_settings, unknown = split_env_flags(rest)
+        if unknown:
+            raise InputError(f"unknown argument {unknown[0]!r}. See {self.prog} --help")
+        folder = RunFolder.existing(options.run)
+
+        # These import JAX, which takes seconds: a mistake in the flags has been answered by now.
+        from jaxrl_flight.runs.compilation_cache import enable_compilation_cache
+        from jaxrl_flight.runs.loading import TrainedRun
+
+        enable_compilation_cache()
+        run = TrainedRun.read(folder, options.checkpoint)
+        env = run.config.to_dict()["env"]
+        if options.env not in (None, env["name"]):
+            env = {"name": options.env}
+        return run, Config(agent=run.config.agent_name, env=env | env_settings)
+
+
+def in_range(kind: type, low: float, high: float) -> Callable[[str], Any]:
+    """An argparse type for a number from `low` to `high`. 1e3 is a whole number too."""
+
+    def read(text: str) -> Any:
+        try:
+            number: Any = pydantic.TypeAdapter(kind).validate_python(float(text))
+        except ValueError:
+            number = None
+        if number is None or not low <= number <= high:
+            what = "a whole number" if kind is int else "a number"
+            raise argparse.ArgumentTypeError(f"{text!r} should be {what} from {low} to {high:,}")
+        return number
+
+    return read

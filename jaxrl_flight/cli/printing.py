@@ -5,14 +5,15 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Column, Table
 
+from jaxrl_flight.cli.imports import imported_modules
 from jaxrl_flight.config import Config
 from jaxrl_flight.runs.folder import RunFolder
 
@@ -23,33 +24,46 @@ if TYPE_CHECKING:
 STEP_HEADINGS = ("overshoot", "5 % settling", "static error", "chatter")
 
 
-def command_line(*arguments: str | Path) -> str:
+def command_line(*arguments: object) -> str:
     """A `jaxrl-flight` command to paste, which works also where the venv is not activated."""
     command = "jaxrl-flight"
     beside_python = shutil.which(command, path=Path(sys.executable).parent)
     if beside_python and beside_python != shutil.which(command):
         command = min(beside_python, os.path.relpath(beside_python), key=len)
-    return shlex.join([command, *map(str, arguments)])
+    imports = (word for module in imported_modules for word in ("--import", module))
+    return shlex.join([command, *map(str, arguments), *imports])
 
 
 def print_plan(config: Config, folder: RunFolder, device_name: str) -> None:
     plan, run = config.plan, config.run
     last_seed = run.seed + run.num_seeds - 1
     seeds = f"seed {run.seed}" if run.num_seeds == 1 else f"seeds {run.seed} to {last_seed}"
-    lines = (
+    reporting = "evaluation" if run.eval_episodes else "no evaluation; metrics"
+    lines = [
         f"{config.agent_name} on {config.env_name}, {seeds}, {device_name}, in {folder.path}",
-        f"  {run.total_steps:,} steps in {plan.num_envs:,} environments "
-        f"({config.agent.warmup_steps:,} of warm-up; action hold {plan.action_hold})",
+        f"  {run.total_steps:,} steps, {config.agent.warmup_steps:,} of them warm-up; "
+        f"num_envs {plan.num_envs:,}; action hold {plan.action_hold}",
         f"  {plan.updates(plan.total_iterations):,} updates of batch {plan.batch_size:,}, "
-        f"{plan.updates_per_iteration} for every {plan.num_envs:,} transitions; "
+        f"{plan.updates_per_iteration / plan.num_envs:.3g} for each transition; "
         f"replay of {plan.replay_capacity:,}",
-        f"  evaluation every {run.eval_every:,} steps; whole state saved every {run.save_every:,}",
-    )
+        f"  {reporting} every {run.eval_every:,} steps; whole state saved every {run.save_every:,}",
+    ]
+    if run.data:
+        lines.append(f"  the first {config.agent.offline_updates:,} updates from {run.data} alone")
     print("\n".join(lines), flush=True)
 
 
+def print_machine_counts(counts: Mapping[str, int]) -> None:
+    if counts:
+        print(f"\nThe environment made {counts['steps']:,} steps and {counts['resets']:,} resets.")
+    if counts.get("eval_steps"):
+        print(f"Evaluation took {counts['eval_steps']:,} and {counts['eval_resets']:,} of them.")
+    if counts.get("bad_readings"):
+        print(f"{counts['bad_readings']:,} readings held a NaN or an infinity, and were left out.")
+
+
 def print_assessment(assessment: "Assessment") -> None:
-    _print_table(
+    print_table(
         "Deterministic policy, on episodes that did not pick it",
         ("", "from step", "episodes", "return ± s.e.", "terminated"),
         (
@@ -64,7 +78,7 @@ def print_assessment(assessment: "Assessment") -> None:
         ),
     )
     if assessment.pitch_steps:
-        _print_table(
+        print_table(
             "A 5° step of pitch, with TensorAeroSpace's step_response return",
             ("", "return", *STEP_HEADINGS),
             (
@@ -77,7 +91,7 @@ def print_assessment(assessment: "Assessment") -> None:
 def print_sweep(assessment: "Assessment") -> None:
     if assessment.pitch_steps:
         worst = assessment.pitch_steps.sweep_worst
-        _print_table(
+        print_table(
             "The worst over steps of ±1° to ±8°, at 0.5 s to 4 s",
             ("", *STEP_HEADINGS),
             ((label, *_step_cells(response)) for label, response in worst.items()),
@@ -96,8 +110,13 @@ def _step_cells(response: "StepResponse | None") -> Sequence[str]:
     )
 
 
-def _print_table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    columns = (Column(heading, justify="right" if heading else "left") for heading in headings)
+def print_table(
+    title: str,
+    headings: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    justify: JustifyMethod = "right",
+) -> None:
+    columns = (Column(heading, justify=justify if heading else "left") for heading in headings)
     table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
     for row in rows:
         table.add_row(*row)

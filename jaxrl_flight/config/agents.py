@@ -36,9 +36,23 @@ class AgentSettings(Settings):
     """Transitions kept for each seed. None: 100,000, or 64 per environment if that is more."""
     action_hold: Size = 1
     """Environment steps for which training holds an action. Evaluation never holds one."""
+    n_step: Annotated[int, Field(ge=1, le=256)] = 1
+    """Rewards that a target sums before it turns to the critic."""
+    normalise_observations: bool = True
+    """Centre and scale observations by their running statistics, which stay with the policy."""
+    normalise_rewards: bool = True
+    """Divide rewards by their running root mean square. Reported returns stay as they are."""
+    reward_clip: PositiveFloat | None = None
+    """Bound on the rewards that are learned from, except where an episode terminates."""
+    offline_updates: NonNegativeInt = 0
+    """Updates from --data alone, before the first environment step."""
+    data_share: Annotated[float, Field(ge=0, le=1)] | None = None
+    """The share of each later batch that is drawn from --data."""
+    cloning_weight: NonNegativeFloat | None = None
+    """How closely the policy keeps to the actions of --data in offline updates, per unit of |Q|."""
     gamma: Annotated[float, Field(ge=0, le=1)] = 0.99
     """Discount from one decision to the next."""
-    learning_rate: PositiveFloat = 1e-3
+    learning_rate: PositiveFloat = 2e-3
     """Adam's first step size."""
     decay_updates: UpdateCount = 30_000
     """Updates over which step sizes fall along a cosine. It also sets the default budget."""
@@ -58,15 +72,13 @@ class AgentSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DsacSettings(AgentSettings):
-    """Distributional soft actor-critic."""
+class SoftSettings(AgentSettings):
+    """What SAC and DSAC share."""
 
     actor_layers: Widths = (64, 64)
     """Widths of the actor's hidden layers."""
     critic_layers: Widths = (64, 64)
-    """Widths of a critic's layers before the product with the quantile embedding."""
-    quantile_layers: tuple[Size, ...] = ()
-    """Widths of a critic's layers after that product. Each runs once per quantile."""
+    """Widths of a critic's hidden layers."""
     layer_norm: bool = False
     """Normalise each hidden layer."""
     odd_policy: bool = False
@@ -90,16 +102,45 @@ class DsacSettings(AgentSettings):
     """Warm-up actions are uniform within this share of the action range."""
     exploration_noise_std: NonNegativeFloat = 0.0
     """Gaussian noise added to sampled actions in training, where their range is ±1."""
-    reward_clip: PositiveFloat | None = None
-    """Bound on the rewards that the critics see, except where an episode terminates."""
 
-    caps_spatial_weight: NonNegativeFloat = 0.03
+    caps_spatial_weight: NonNegativeFloat | None = None
     """Cost of acting differently in two nearby states."""
-    caps_temporal_weight: NonNegativeFloat = 0.3
+    caps_temporal_weight: NonNegativeFloat | None = None
     """Cost of acting differently in two successive states."""
     caps_noise_std: PositiveFloat = 0.05
     """Distance of the nearby state, in each observation."""
 
+    def resolved(self) -> Self:
+        if self.tune_alpha and self.alpha == 0:
+            raise InputError(
+                "agent.alpha = 0 cannot be tuned. Raise it, or set agent.tune_alpha to false"
+            )
+        if self.odd_policy and self.normalise_observations:
+            raise InputError(
+                "centring the observations would break the symmetry of agent.odd_policy. Set "
+                "that or agent.normalise_observations to false"
+            )
+        return self
+
+
+@dataclass(frozen=True, kw_only=True)
+class SacSettings(SoftSettings):
+    """Soft actor-critic, for continuous or discrete actions."""
+
+    discrete_entropy_share: Annotated[float, Field(gt=0, lt=1)] = 0.3
+    """With discrete actions, the target entropy as a share of the uniform policy's."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DsacSettings(SoftSettings):
+    """Distributional soft actor-critic."""
+
+    caps_spatial_weight: NonNegativeFloat | None = 0.03
+    """Cost of acting differently in two nearby states."""
+    caps_temporal_weight: NonNegativeFloat | None = 0.3
+    """Cost of acting differently in two successive states."""
+    quantile_layers: tuple[Size, ...] = ()
+    """Widths of a critic's layers after the product with the embedding, run for each quantile."""
     num_quantiles: Size = 8
     """Quantile levels in the critics' loss."""
     num_actor_quantiles: Size | None = None
@@ -114,10 +155,7 @@ class DsacSettings(AgentSettings):
     """Strength of the distortion. None: 0.25 for cvar, -0.75 for wang, 0.71 for cpw."""
 
     def resolved(self) -> Self:
-        if self.tune_alpha and self.alpha == 0:
-            raise InputError(
-                "agent.alpha = 0 cannot be tuned. Raise it, or set agent.tune_alpha to false"
-            )
+        super().resolved()
         distortion, measure = self.risk_distortion, self.risk_measure
         if measure is None:
             return replace(self, risk_measure=DEFAULT_RISK_MEASURE.get(distortion))

@@ -1,28 +1,34 @@
-"""A whole run's settings: tuned defaults, overlaid with the user's, checked and resolved."""
+"""A whole run's settings, checked and resolved."""
 
+import os
 import reprlib
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
 
 from envs_jax.registry import find_env
 from envs_jax.settings import InputError, Settings, build_settings
 from jaxrl_flight.config.agents import AgentSettings
-from jaxrl_flight.config.defaults import TUNED
+from jaxrl_flight.config.files import PATH_SETTINGS
+from jaxrl_flight.config.layers import TABLES, with_defaults
 from jaxrl_flight.config.plan import Plan, make_plan
 from jaxrl_flight.config.registry import find_agent
 from jaxrl_flight.config.run import RunSettings
 
-TABLES = ("agent", "env")
+# The name under which an environment that was given as an object is stored.
+ENV_OBJECT = "<object>"
+FREE_ON_RESUME = ("total_steps", "loggers", "wandb_project")
 
 
-@dataclass(init=False, unsafe_hash=True)
+@dataclass(init=False)
 class Config:
     """Everything that fixes a run. The arguments are shaped like the config file.
 
     Args:
-        agent: A name, or a mapping of `name` and that agent's settings.
-        env: Likewise. The default is the agent's home environment.
+        agent: A name, or a mapping of `name` and that agent's settings. The default is dsac.
+        env: Likewise; or a gymnax environment, or a pair of one and its parameters. The default
+            is the agent's home environment.
         **run: Fields of `RunSettings`, such as `num_envs` and `total_steps`.
 
     Example:
@@ -42,81 +48,96 @@ class Config:
     plan: Plan
 
     def __init__(
-        self,
-        agent: str | Mapping[str, Any] = "dsac",
-        env: str | Mapping[str, Any] | None = None,
-        **run: Any,
+        self, agent: str | Mapping[str, Any] | None = None, env: Any = None, **run: Any
     ) -> None:
-        values = with_defaults({"agent": agent, "env": env, **run})
+        self._given = {"agent": agent, "env": env, **run}
+        is_object = isinstance(env, tuple) or hasattr(env, "step")
+        self.env_object = env if is_object else None
+        values = with_defaults(self._given | ({"env": ENV_OBJECT} if is_object else {}))
         agent_values, env_values = values.pop("agent"), values.pop("env")
         self.agent_name, self.env_name = agent_values.pop("name"), env_values.pop("name")
-        run_settings = build_settings(RunSettings, values)
-        settings = build_settings(find_agent(self.agent_name).settings, agent_values, "agent.")
         self.env = build_settings(find_env(self.env_name).settings, env_values, "env.")
-        self.plan = plan = make_plan(run_settings, settings)
-        self.agent = replace(
-            settings,
-            updates_per_step=plan.updates_per_iteration,
-            warmup_steps=plan.env_steps(plan.warmup_iterations),
-            replay_capacity=plan.replay_capacity,
-        )
-        self.run = replace(
-            run_settings,
-            total_steps=plan.env_steps(plan.total_iterations),
-            eval_every=plan.env_steps(plan.eval_iterations),
-            save_every=plan.env_steps(plan.save_iterations),
-        )
+        self.agent = build_settings(find_agent(self.agent_name).settings, agent_values, "agent.")
+        paths = {
+            name: str(value) for name, value in values.items() if isinstance(value, os.PathLike)
+        }
+        self.run = build_settings(RunSettings, values | paths)
+        self._check_together()
+        self.plan = make_plan(self.run, self.agent)
+        self._resolve()
+
+    @classmethod
+    def from_checkpoint(cls, values: Mapping[str, Any]) -> Self:
+        """Stored settings are complete, so no folder that they name is read."""
+        return cls(**{**values, "init_from": None})
+
+    @property
+    def on_host(self) -> bool:
+        return find_env(self.env_name).on_host
+
+    def replace(self, **changes: Any) -> Self:
+        """The config that these arguments would have given. What follows from them follows anew."""
+        return type(self)(**self._given | changes)
 
     def to_dict(self) -> dict[str, Any]:
         """Every resolved setting. `Config(**config.to_dict()) == config`."""
         return {
-            **asdict(self.run),
-            "agent": {"name": self.agent_name, **asdict(self.agent)},
-            "env": {"name": self.env_name, **asdict(self.env)},
+            **self.run.as_table(),
+            "agent": {"name": self.agent_name, **self.agent.as_table()},
+            "env": {"name": self.env_name, **self.env.as_table()},
         }
 
-
-def check_same_run(config: Config, stored: Config) -> None:
-    """Refuse to resume `stored` under settings that differ in more than the budget."""
-    asked, found = _flattened(config), _flattened(stored)
-    for name, value in asked.items():
-        if name != "total_steps" and value != found.get(name):
+    def _check_together(self) -> None:
+        run = self.run
+        for name in ("offline_updates", "data_share", "cloning_weight"):
+            if getattr(self.agent, name) and run.data is None:
+                raise InputError(f"agent.{name} does nothing without --data")
+        if self.on_host and run.num_seeds > 1:
             raise InputError(
-                f"{name} = {reprlib.repr(value)}, but the run was trained with "
-                f"{reprlib.repr(found.get(name))}. Only total_steps can change on a resume"
+                f"num_seeds = {run.num_seeds}: {self.env_name} runs on the host, where a run has "
+                "one seed. Start a run for each --seed"
+            )
+
+    def _resolve(self) -> None:
+        plan, run = self.plan, self.run
+        self.agent = replace(
+            self.agent,
+            updates_per_step=plan.updates_per_iteration,
+            offline_updates=plan.updates(plan.offline_iterations),
+            warmup_steps=plan.warmup_iterations * plan.steps_per_iteration,
+            replay_capacity=plan.replay_capacity,
+        )
+        # A step of a real machine is dear, so it is evaluated only on request.
+        usual_episodes = (5 if run.eval_every else 0) if self.on_host else 256
+        paths: dict[str, Any] = {
+            name: str(Path(path).expanduser().resolve())
+            for name in PATH_SETTINGS
+            if (path := getattr(run, name)) is not None
+        }
+        self.run = replace(
+            run,
+            total_steps=plan.env_steps(plan.total_iterations),
+            eval_every=plan.eval_iterations * plan.steps_per_iteration,
+            save_every=plan.save_iterations * plan.steps_per_iteration,
+            eval_episodes=usual_episodes if run.eval_episodes is None else run.eval_episodes,
+            **paths,
+        )
+
+
+def check_same_run(config: Config, stored: Config, ignored: Collection[str] = ()) -> None:
+    """Refuse to resume `stored` under settings that would make it another run."""
+    asked, found = _flattened(config), _flattened(stored)
+    for name in asked | found:
+        if name not in (*FREE_ON_RESUME, *ignored) and asked.get(name) != found.get(name):
+            raise InputError(
+                f"{name} = {reprlib.repr(asked.get(name))}, but the run was trained with "
+                f"{reprlib.repr(found.get(name))}. Only total_steps and the loggers can change "
+                "on a resume"
             )
 
 
 def _flattened(config: Config) -> dict[str, Any]:
     values = config.to_dict()
     nested = {f"{table}.{name}": v for table in TABLES for name, v in values.pop(table).items()}
-    return values | nested
-
-
-def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Merge mappings shaped like the config file. A later one wins, setting by setting."""
-    merged = {name: value for layer in layers for name, value in layer.items()}
-    for table in TABLES:
-        merged[table] = {}
-        for layer in layers:
-            merged[table] |= _as_table(table, layer.get(table))
-    return merged
-
-
-def with_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
-    """`values` over the tuned defaults of its agent and environment, both of them named."""
-    values = overlay({"agent": "dsac"}, values)
-    agent_name = values["agent"]["name"]
-    env_name = values["env"].setdefault("name", find_agent(agent_name).home_env)
-    find_env(env_name)
-    return overlay(TUNED.get((agent_name, env_name), {}), values)
-
-
-def _as_table(table: str, value: Any) -> Mapping[str, Any]:
-    if value is None:
-        return {}
-    if isinstance(value, str):
-        return {"name": value}
-    if not isinstance(value, Mapping):
-        raise InputError(f"{table} = {value!r}: it should be a name or a table of settings")
-    return value
+    # A file gives a list for what was a tuple.
+    return {name: list(v) if isinstance(v, tuple) else v for name, v in (values | nested).items()}

@@ -1,7 +1,8 @@
-"""The hidden layers that every network is built from."""
+"""Plain layers, from which every network is built."""
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 
 
 class HiddenLayers(nn.Module):
@@ -16,3 +17,16 @@ class HiddenLayers(nn.Module):
             inputs = nn.Dense(width)(inputs)
             inputs = nn.relu(nn.LayerNorm()(inputs) if self.layer_norm else inputs)
         return inputs
+
+
+class Mlp(nn.Module):
+    """Hidden layers over the joined inputs, then a linear output that starts near zero."""
+
+    output_size: int
+    widths: tuple[int, ...]
+    layer_norm: bool = False
+
+    @nn.compact
+    def __call__(self, *inputs: jax.Array) -> jax.Array:
+        features = HiddenLayers(self.widths, self.layer_norm)(jnp.concatenate(inputs, axis=-1))
+        return nn.Dense(self.output_size, kernel_init=nn.initializers.normal(0.01))(features)

@@ -1,14 +1,12 @@
 """A policy as a pure function, and the object that users call."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from numpy.typing import ArrayLike
 
-from envs_jax import InputError
+from jaxrl_flight.policy.normaliser import Moments, standardise
+from jaxrl_flight.policy.spaces import flatten_observation, observation_parts, to_env_units
 from jaxrl_flight.types import Agent, PyTree, Spaces
 
 
@@ -24,15 +22,14 @@ class Controller(Protocol):
         """The new memory, and the action for one raw observation in the environment's units."""
 
 
-def to_env_units(action: jax.Array, spaces: Spaces) -> jax.Array:
-    """Map an action in [-1, 1] onto the environment's bounds."""
-    low, high = np.array([spaces.action_low, spaces.action_high], np.float32)
-    return jnp.clip((high + low) / 2 + action * (high - low) / 2, low, high)
+class PolicyParams(NamedTuple):
+    agent: PyTree
+    observation_moments: Moments | None
 
 
 @dataclass(frozen=True)
 class AgentController:
-    """An agent's deterministic action, within the environment's bounds."""
+    """An agent's deterministic action, with the normaliser before it and the bounds after."""
 
     agent: Agent
     spaces: Spaces
@@ -41,11 +38,17 @@ class AgentController:
         return None
 
     def step(
-        self, params: PyTree, memory: PyTree, observation: jax.Array
+        self, params: PolicyParams, memory: PyTree, observation: PyTree
     ) -> tuple[PyTree, jax.Array]:
+        action = self.greedy(params, flatten_observation(observation, self.spaces))
+        return memory, to_env_units(action, self.spaces)
+
+    def greedy(self, params: PolicyParams, flat_observation: jax.Array) -> jax.Array:
+        """The action as the agent gives it."""
+        observation = standardise(flat_observation, params.observation_moments)
         # A policy must act the same on every device, so no reduced-precision products.
         with jax.default_matmul_precision("highest"):
-            return memory, to_env_units(self.agent.greedy(params, observation), self.spaces)
+            return self.agent.greedy(params.agent, observation)
 
 
 class Policy:
@@ -65,11 +68,8 @@ class Policy:
         """Clear the policy's memory, if it has any."""
         self._memory = self.controller.initial_memory()
 
-    def __call__(self, observation: ArrayLike) -> jax.Array:
+    def __call__(self, observation: PyTree) -> jax.Array:
         """The deterministic action, in the environment's units. Leading axes are a batch."""
-        values = jnp.asarray(observation, jnp.float32)
-        shape = self.controller.spaces.observation_shape
-        if values.shape[values.ndim - len(shape) :] != shape:
-            raise InputError(f"the observation has shape {values.shape}; this policy takes {shape}")
-        self._memory, action = self._step(self.params, self._memory, values)
+        parts = observation_parts(observation, self.controller.spaces)
+        self._memory, action = self._step(self.params, self._memory, parts)
         return action

@@ -1,10 +1,12 @@
 """A ring of whole transitions, drawn uniformly."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 
+from jaxrl_flight.replay.n_step import Window
 from jaxrl_flight.types import Transition
 
 
@@ -31,10 +33,55 @@ class UniformReplay:
             row,
         )
 
+    def end_episodes(self, storage: Transition, rows_written: jax.Array) -> Transition:
+        """Mark the newest row as truncated, where the environments were reset from outside."""
+        return storage._replace(
+            truncated=storage.truncated.at[(rows_written - 1) % self.num_rows].set(True)
+        )
+
     def sample(
-        self, storage: Transition, rows_written: jax.Array, key: jax.Array, batch_size: int
-    ) -> Transition:
-        """Draw with replacement from the rows that have been written."""
-        limits = jnp.stack([jnp.minimum(rows_written, self.num_rows), self.num_envs])
-        rows, envs = jax.random.randint(key, (2, batch_size), 0, limits[:, None])
-        return jax.tree.map(lambda stored: stored[rows, envs], storage)
+        self,
+        storage: Transition,
+        rows_written: jax.Array,
+        key: jax.Array,
+        batch_size: int,
+        length: int = 1,
+    ) -> Window:
+        """Draw with replacement: `length` successive transitions of one environment each."""
+        stored = jnp.clip(rows_written, 1, self.num_rows)
+        limits = jnp.stack([stored, self.num_envs])[:, None]
+
+        def draw(key: jax.Array) -> jax.Array:
+            age, env = jax.random.randint(key, (2, batch_size), 0, limits)
+            return jnp.stack([rows_written - 1 - age, env])
+
+        valid = storage.valid
+        first_rows, envs = (
+            draw(key) if valid is None else self._draw_valid(valid, rows_written, draw, key)
+        )
+        rows = first_rows + jnp.arange(length)[:, None]
+        transitions = jax.tree.map(lambda leaf: leaf[rows % self.num_rows, envs], storage)
+        usable = rows < rows_written
+        if valid is not None:
+            usable &= transitions.valid
+        return Window(transitions._replace(valid=None), usable)
+
+    def _draw_valid(
+        self,
+        valid: jax.Array,
+        rows_written: jax.Array,
+        draw: Callable[[jax.Array], jax.Array],
+        key: jax.Array,
+    ) -> jax.Array:
+        """Draw again wherever a draw is not valid. If any slot is written, some slot must be."""
+
+        def missed(places: jax.Array) -> jax.Array:
+            return ~valid[places[0] % self.num_rows, places[1]] & (rows_written > 0)
+
+        def again(carried: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            tries, places = carried
+            return tries + 1, jnp.where(
+                missed(places), draw(jax.random.fold_in(key, tries)), places
+            )
+
+        return jax.lax.while_loop(lambda c: missed(c[1]).any(), again, (jnp.int32(0), draw(key)))[1]

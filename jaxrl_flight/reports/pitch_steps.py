@@ -30,14 +30,13 @@ class PitchSteps:
     """None where a flight passed the limit of pitch."""
 
     @classmethod
-    def fly(cls, run: TrainedRun) -> Self:
-        assert isinstance(run.config.env, B747Settings)
-        steps, test = (QUICK_START, *SWEEP), StepTest(run.config.env, run.controller)
+    def fly(cls, run: TrainedRun, env: B747Settings) -> Self:
+        steps, test = (QUICK_START, *SWEEP), StepTest(env, run.controller)
         quick_start, sweep_worst = {}, {}
         for seed, params in run.params_by_seed().items():
             first, *rest = test.fly(params, steps)
             quick_start[f"seed {seed}"], sweep_worst[f"seed {seed}"] = first, _worst(rest)
-        first, *rest = fly_tuned_pid(run.config.env, steps)
+        first, *rest = fly_tuned_pid(env, steps)
         return cls(quick_start | {PID_LABEL: first}, sweep_worst | {PID_LABEL: _worst(rest)})
 
     def as_json(self) -> dict[str, Any]:

@@ -22,13 +22,15 @@ def plot_learning_curve(metrics_file: Path, title: str, path: Path) -> None:
         "eval_return": ("evaluation, deterministic", AGENT_COLOUR),
     }
     for column, (label, colour) in series.items():
-        curves = metrics.pivot(index="env_steps", columns="seed", values=column)
-        lines = axes.plot(curves, marker=".", color=colour, linewidth=1)
-        lines[0].set_label(label)
-    axes.set(title=title, xlabel="environment steps", ylabel="episode return")
+        for _, rows in metrics.dropna(subset=column).groupby("seed"):
+            axes.plot(rows.env_steps, rows[column], ".-", color=colour, linewidth=1, label=label)
+            label = "_another seed"  # the underscore keeps it out of the legend
+    axes.set_title(title, parse_math=False)
+    axes.set(xlabel="environment steps", ylabel="episode return")
     axes.xaxis.set_major_formatter(EngFormatter())
     axes.grid(alpha=0.3)
-    axes.legend(loc="lower right")
+    if axes.lines:
+        axes.legend(loc="lower right")
     figure.savefig(path, dpi=DOTS_PER_INCH)
 
 

@@ -1,7 +1,7 @@
 """The summary and the plots that a finished run leaves in its folder."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from jaxrl_flight.config import Config
 from jaxrl_flight.reports.assessment import Assessment
@@ -10,7 +10,11 @@ from jaxrl_flight.runs.folder import RunFolder, write_whole
 
 
 def write_report(
-    folder: RunFolder, config: Config, assessment: Assessment, divergences: Sequence[str]
+    folder: RunFolder,
+    config: Config,
+    assessment: Assessment | None,
+    divergences: Sequence[str],
+    machine_counts: Mapping[str, int],
 ) -> None:
     plan = config.plan
     summary = {
@@ -19,11 +23,12 @@ def write_report(
         "env_steps": plan.env_steps(plan.total_iterations),
         "updates": plan.updates(plan.total_iterations),
         "divergences": list(divergences),
-        **assessment.as_json(),
+        **({"machine": dict(machine_counts)} if machine_counts else {}),
+        **(assessment.as_json() if assessment else {}),
     }
     write_whole(folder.path / "summary.json", json.dumps(summary, indent=2) + "\n")
     title = f"{config.agent_name} on {config.env_name}"
     plot_learning_curve(folder.metrics_file, title, folder.path / "learning_curve.png")
-    if assessment.pitch_steps:
+    if assessment and assessment.pitch_steps:
         path = folder.path / "step_response.png"
         plot_step_response(assessment.pitch_steps, config.agent_name, path)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import orbax.checkpoint as ocp
 
 from envs_jax import InputError
@@ -34,7 +35,7 @@ class CheckpointSlot:
     def save(self, about: dict[str, Any], **trees: PyTree) -> None:
         """Store `about` as JSON, and each tree of arrays as an item of its own."""
         target = self._folder(self._number() + 1)
-        items = {name: ocp.args.StandardSave(tree) for name, tree in trees.items()}
+        items = {name: ocp.args.StandardSave(_storable(tree)) for name, tree in trees.items()}
         about_item = ocp.args.JsonSave({"format_version": FORMAT_VERSION, **about})
         try:
             self.path.mkdir(parents=True, exist_ok=True)
@@ -61,14 +62,19 @@ class CheckpointSlot:
         """Restore an item onto this machine's first device, wherever it was saved."""
         sharding = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
         target = jax.tree.map(
-            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding), shapes
+            lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=sharding),
+            _storable(shapes),
         )
         wanted = ocp.args.Composite(**{name: ocp.args.StandardRestore(target)})
         with (
             self._reading() as folder,
             ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as reader,
         ):
-            return reader.restore(folder, args=wanted)[name]
+            restored = iter(jax.tree.leaves(reader.restore(folder, args=wanted)[name]))
+        return jax.tree.map(
+            lambda leaf: next(restored) if leaf.size else jnp.zeros_like(leaf, device=sharding),
+            shapes,
+        )
 
     def _number(self) -> int:
         names = (entry.name for entry in self.path.glob("[0-9]*"))
@@ -86,6 +92,11 @@ class CheckpointSlot:
             raise InputError(
                 f"cannot read the checkpoint {folder}: {_first_line(error)}"
             ) from error
+
+
+def _storable(tree: PyTree) -> PyTree:
+    """Without its empty arrays, which orbax refuses."""
+    return jax.tree.map(lambda leaf: leaf if leaf.size else None, tree)
 
 
 def _first_line(error: Exception) -> str:

@@ -1,6 +1,7 @@
 """The folder that holds a run. Nothing here imports JAX."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import filelock
 
 from envs_jax import InputError
 from jaxrl_flight.config import Config
-from jaxrl_flight.config.files import config_as_toml, read_config_file
+from jaxrl_flight.config.files import as_toml, read_config_file
 
 DEFAULT_PARENT = Path("runs")
 CONTENTS = (
@@ -20,6 +21,8 @@ CONTENTS = (
     "metrics.csv",
     "summary.json",
     "checkpoints",
+    "data.npz",
+    "transitions.npz",
     "learning_curve.png",
     "step_response.png",
 )
@@ -39,7 +42,8 @@ class RunFolder:
     @classmethod
     def under_new_name(cls, config: Config) -> Self:
         """Create a folder named by the time, and by a number too if another run just took that."""
-        name = f"{config.agent_name}-{config.env_name}-{datetime.now():%Y%m%d-%H%M%S}"
+        words = re.findall(r"\w+", f"{config.agent_name} {config.env_name}")
+        name = "-".join([*words, f"{datetime.now():%Y%m%d-%H%M%S}"])
         numbers = itertools.count(2)
         path = DEFAULT_PARENT / name
         with _refusing_unwritable(path):
@@ -63,6 +67,14 @@ class RunFolder:
     @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
+
+    @property
+    def data_file(self) -> Path:
+        return self.path / "data.npz"
+
+    @property
+    def transitions_file(self) -> Path:
+        return self.path / "transitions.npz"
 
     def check_unused(self) -> None:
         """Refuse a folder in which a new run would overwrite anything."""
@@ -93,14 +105,22 @@ class RunFolder:
         return Config(**read_config_file(self.config_file))
 
     def write_config(self, config: Config) -> None:
-        write_whole(self.config_file, config_as_toml(config))
+        """The file names the folder's own copy of the data, so the folder stands alone."""
+        own_data = {"data": self.data_file.name} if config.run.data else {}
+        write_whole(self.config_file, as_toml(config.to_dict() | own_data))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which then replaces `path`: a kill leaves the old file or the new."""
+    partial = path.with_name(f".{path.name}.partial")
+    yield partial
+    partial.replace(path)
 
 
 def write_whole(path: Path, text: str) -> None:
-    """Replace a file in one step, so that a kill leaves the old text or the new."""
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    partial.replace(path)
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
 
 
 @contextmanager

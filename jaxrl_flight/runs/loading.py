@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import jax
+import pydantic
 
 from envs_jax.settings import InputError, look_up
-from jaxrl_flight.agents import build_agent
 from jaxrl_flight.config import Config
 from jaxrl_flight.policy.controller import AgentController, Policy
 from jaxrl_flight.runs.checkpoints import CheckpointSlot
 from jaxrl_flight.runs.folder import RunFolder
 from jaxrl_flight.runs.policies import SeedPolicies
+from jaxrl_flight.training.learner import Inputs, Learner, LearnerState
 from jaxrl_flight.training.loop import default_hyper
 from jaxrl_flight.types import PyTree, Spaces
 
@@ -21,6 +22,25 @@ CheckpointName = Literal["best", "latest"]
 
 def checkpoint_slots(folder: RunFolder) -> dict[str, CheckpointSlot]:
     return {name: CheckpointSlot(folder.checkpoints / name) for name in ("best", "latest")}
+
+
+def open_checkpoint(folder: RunFolder, name: str) -> tuple[CheckpointSlot, dict[str, Any], Learner]:
+    """A checkpoint, what it says about itself, and the learner that wrote it."""
+    slots = checkpoint_slots(folder)
+    slot = look_up("checkpoint", name, slots)
+    if not slot.exists():
+        others = "".join(f"; it has {other!r}" for other in slots if slots[other].exists())
+        raise InputError(f"{folder.path} has no {name!r} checkpoint yet{others}")
+    about = slot.read_about()
+    spaces = pydantic.TypeAdapter(Spaces).validate_python(about["spaces"])
+    return slot, about, Learner.build(Config.from_checkpoint(about["config"]), spaces)
+
+
+def state_shapes(learner: Learner) -> LearnerState:
+    """With a leading axis of seeds. Nothing is allocated."""
+    config = learner.config
+    keys = jax.ShapeDtypeStruct((config.run.num_seeds,), jax.eval_shape(jax.random.key, 0).dtype)
+    return jax.eval_shape(jax.vmap(learner.init, (0, None)), keys, Inputs(default_hyper(config)))
 
 
 @dataclass(frozen=True)
@@ -33,22 +53,9 @@ class TrainedRun:
 
     @classmethod
     def read(cls, folder: RunFolder, checkpoint: str = "best") -> Self:
-        slots = checkpoint_slots(folder)
-        slot = look_up("checkpoint", checkpoint, slots)
-        if not slot.exists():
-            others = "".join(f"; it has {name!r}" for name in slots if slots[name].exists())
-            raise InputError(f"{folder.path} has no {checkpoint!r} checkpoint yet{others}")
-        about = slot.read_about()
-        config = Config(**about["config"])
-        spaces = Spaces(**{name: tuple(value) for name, value in about["spaces"].items()})
-        agent = build_agent(config, spaces)
-
-        def initial_params(key: jax.Array) -> PyTree:
-            return agent.policy_params(agent.init(key, default_hyper(config))[0])
-
-        keys = jax.ShapeDtypeStruct((config.run.num_seeds,), jax.random.key(0).dtype)
-        policies = SeedPolicies.read(slot, jax.eval_shape(jax.vmap(initial_params), keys))
-        return cls(config, AgentController(agent, spaces), policies)
+        slot, _, learner = open_checkpoint(folder, checkpoint)
+        policies = SeedPolicies.read(slot, learner.policy_params(state_shapes(learner).learned))
+        return cls(learner.config, learner.controller, policies)
 
     def params_by_seed(self) -> dict[int, PyTree]:
         """Leaves out a seed that diverged before it had a policy."""

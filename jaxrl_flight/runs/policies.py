@@ -31,7 +31,7 @@ class SeedPolicies:
         seeds = slot.read_about()["policies"]
         scores = [-np.inf if seed["eval_return"] is None else seed["eval_return"] for seed in seeds]
         return cls(
-            jax.device_get(slot.read_tree("policy", {"params": shapes})["params"]),
+            jax.device_get(slot.read_tree("policy", shapes)),
             np.array([seed["env_steps"] for seed in seeds]),
             np.array(scores),
         )
@@ -41,7 +41,7 @@ class SeedPolicies:
             {"env_steps": int(steps), "eval_return": float(score) if np.isfinite(score) else None}
             for steps, score in zip(self.env_steps, self.eval_return, strict=True)
         ]
-        slot.save(about | {"policies": seeds}, policy={"params": self.params}, **trees)
+        slot.save(about | {"policies": seeds}, policy=self.params, **trees)
 
     def updated(
         self, chosen: np.ndarray, params: PyTree, env_steps: int, eval_return: Any = -np.inf

@@ -1,65 +1,77 @@
 """The loop and its evaluation, compiled for all of a run's seeds at once."""
 
+from abc import ABC, abstractmethod
+from collections import Counter
+
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_flight.config import Config
-from jaxrl_flight.evaluation.rollouts import ClosedLoop
+from jaxrl_flight.evaluation.rollouts import Episode
+from jaxrl_flight.evaluation.scoring import play_traced
+from jaxrl_flight.runs.setup import Setup
+from jaxrl_flight.training.collector import Collector
+from jaxrl_flight.training.environments import TracedEnv
 from jaxrl_flight.training.keys import Stream, stream_key
-from jaxrl_flight.training.loop import SEED_AXES, Loop, TrainState, default_hyper
-from jaxrl_flight.training.memory import check_fits
-from jaxrl_flight.types import Hyper, Metrics
+from jaxrl_flight.training.learner import Inputs
+from jaxrl_flight.training.loop import SEED_AXES, Loop, Pieces, TrainState
+from jaxrl_flight.types import PyTree
 
 
-class Program:
-    """Seeds, budget and traced settings are arguments, so changing them compiles nothing new.
+def on_device(tree: PyTree) -> PyTree:
+    """Placed as a restored state is. Any other placement would compile the loop again."""
+    return jax.device_put(tree, jax.local_devices()[0])
 
-    Building one checks that the run fits in memory, and compiles nothing.
+
+class Program(ABC):
+    """What the driver runs. Building one compiles nothing.
+
+    Seeds, budget, data and traced settings are arguments, so new values compile nothing either.
     """
 
-    def __init__(self, config: Config) -> None:
-        self.config = config
-        self.loop = Loop.from_config(config)
-        self._hyper = default_hyper(config)
-        check_fits(self.loop, self._hyper, config.run.num_seeds)
+    def __init__(self, setup: Setup, pieces: Pieces) -> None:
+        self.setup, self.pieces = setup, pieces
+        self.config = config = setup.learner.config
         self.seeds = config.run.seed + np.arange(config.run.num_seeds, dtype=np.uint32)
-        self._init = jax.jit(jax.vmap(self._init_one, (0, None), SEED_AXES))
-        self._advance = jax.jit(
-            jax.vmap(self.loop.advance, (SEED_AXES, None, None), SEED_AXES), donate_argnums=0
-        )
-        self._measure = jax.jit(jax.vmap(self._measure_one, (SEED_AXES,)))
+        self.counts: Counter[str] = Counter()
+        """Of calls to a machine. Empty for a traced environment."""
 
-    @property
-    def device_name(self) -> str:
-        return jax.local_devices()[0].device_kind
+        def init(seed: jax.Array, inputs: Inputs) -> TrainState:
+            return pieces.init(jax.random.key(seed), inputs)
+
+        self._init = jax.jit(jax.vmap(init, (0, None), SEED_AXES))
 
     def initial_state(self) -> TrainState:
-        # Placed as a restored state is, so that both use the same compiled loop.
-        return jax.device_put(self._init(self.seeds, self._hyper), jax.local_devices()[0])
+        return on_device(self._init(self.seeds, self.setup.inputs).starting_from(self.setup.start))
 
     def state_shapes(self) -> TrainState:
-        return self._init.eval_shape(self.seeds, self._hyper)
+        return self._init.eval_shape(self.seeds, self.setup.inputs)
 
-    def advance(self, state: TrainState, until: int) -> TrainState:
-        """Consumes `state`, whose memory the result reuses."""
-        return self._advance(state, np.int32(until), self._hyper)
+    @abstractmethod
+    def advance(self, state: TrainState, until: int) -> tuple[TrainState, BaseException | None]:
+        """Consumes `state`. Also returns what stopped it short of iteration `until`, if anything."""
 
-    def measure(self, state: TrainState) -> dict[str, np.ndarray]:
-        """For each seed: its deterministic score, and the means of its tally."""
-        return jax.device_get(self._measure(state))
+    @abstractmethod
+    def evaluate(self, state: TrainState) -> Episode:
+        """The deterministic policy's episodes, as [seed, episode]: the same ones each time."""
 
-    def _init_one(self, seed: jax.Array, hyper: Hyper) -> TrainState:
-        return self.loop.init(jax.random.key(seed), hyper)
 
-    def _measure_one(self, state: TrainState) -> Metrics:
-        collector = self.loop.collector
-        closed_loop = ClosedLoop(
-            collector.env, collector.params, self.loop.controller, self.loop.policy_params(state)
+class TracedProgram(Program):
+    def __init__(self, setup: Setup, traced: TracedEnv) -> None:
+        loop = Loop(setup.learner, Collector.for_plan(traced, setup.learner.plan))
+        super().__init__(setup, loop)
+        episodes = self.config.run.eval_episodes or 0
+
+        def evaluate(params: PyTree, key: jax.Array) -> Episode:
+            key = stream_key(key, Stream.EVALUATION)
+            return play_traced(traced, setup.learner.controller, params, key, episodes)
+
+        self._evaluate = jax.jit(jax.vmap(evaluate))
+        self._advance = jax.jit(
+            jax.vmap(loop.advance, (SEED_AXES, None, None), SEED_AXES), donate_argnums=0
         )
-        key = stream_key(state.key, Stream.EVALUATION)
-        episodes = jax.vmap(closed_loop.score)(jax.random.split(key, self.config.run.eval_episodes))
-        return state.tally.means() | {
-            "eval_return": jnp.mean(episodes.total_reward),
-            "eval_termination_rate": jnp.mean(episodes.terminated),
-        }
+
+    def advance(self, state: TrainState, until: int) -> tuple[TrainState, None]:
+        return self._advance(state, np.int32(until), self.setup.inputs), None
+
+    def evaluate(self, state: TrainState) -> Episode:
+        return jax.device_get(self._evaluate(self.pieces.policy_params(state), state.key))

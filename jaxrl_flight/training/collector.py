@@ -1,14 +1,15 @@
 """Step a batch of gymnax environments, holding each action and keeping score of episodes."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from jaxrl_flight.policy.controller import to_env_units
-from jaxrl_flight.types import PyTree, Spaces, Transition
+from jaxrl_flight.config.plan import Plan
+from jaxrl_flight.policy.spaces import flatten_observation, to_env_units
+from jaxrl_flight.training.environments import TracedEnv
+from jaxrl_flight.types import PyTree, Transition, select_rows
 
 
 class CollectorState(NamedTuple):
@@ -29,33 +30,32 @@ class EpisodeSums(NamedTuple):
     terminations: jax.Array
 
 
-def spaces_of(env: Any, params: PyTree) -> Spaces:
-    actions = env.action_space(params)
-    low, high = (np.broadcast_to(bound, actions.shape) for bound in (actions.low, actions.high))
-    shape = tuple(env.observation_space(params).shape)
-    return Spaces(shape, tuple(low.ravel().tolist()), tuple(high.ravel().tolist()))
-
-
 @dataclass(frozen=True)
 class Collector:
-    env: Any
-    params: PyTree
-    spaces: Spaces
+    traced: TracedEnv
     num_envs: int
     action_hold: int
     stagger_iterations: int = 0
     """Over so many first iterations each environment is reset once, one after another."""
 
+    @classmethod
+    def for_plan(cls, traced: TracedEnv, plan: Plan) -> Self:
+        # In lockstep, a replay shorter than an episode would hold only one phase of it.
+        episode_rows = int(traced.params.max_steps_in_episode) // plan.action_hold
+        staggered = plan.num_envs > 1 and plan.replay_rows < episode_rows
+        return cls(traced, plan.num_envs, plan.action_hold, episode_rows if staggered else 0)
+
     def init(self, key: jax.Array) -> CollectorState:
+        env, params, spaces = self.traced
         keys = jax.random.split(key, self.num_envs)
-        observation, env_state = jax.vmap(self.env.reset, (0, None))(keys, self.params)
+        observation, env_state = jax.vmap(lambda key: env.reset(key, params))(keys)
         zeros = jnp.zeros(self.num_envs)
-        return CollectorState(env_state, observation, zeros, zeros)
+        return CollectorState(env_state, flatten_observation(observation, spaces), zeros, zeros)
 
     def step(
         self, state: CollectorState, action: jax.Array, key: jax.Array, iteration: jax.Array
     ) -> tuple[CollectorState, Transition, EpisodeSums]:
-        """Apply one action in [-1, 1] to each environment, until the hold or the episode ends."""
+        """Apply one of the agent's actions to each environment, until the hold or the episode ends."""
         step_key, stagger_key = jax.random.split(key)
         keys = jax.random.split(step_key, (self.num_envs, self.action_hold))
         state, row = jax.vmap(self._hold)(state, action, keys)
@@ -71,7 +71,7 @@ class Collector:
             cut = turns.astype(jnp.int32) == iteration
             state = jax.lax.cond(
                 iteration < self.stagger_iterations,
-                lambda: jax.vmap(_choose)(cut, self.init(stagger_key), state),
+                lambda: select_rows(cut, self.init(stagger_key), state),
                 lambda: state,
             )
             row = row._replace(truncated=row.truncated | cut)
@@ -80,35 +80,32 @@ class Collector:
     def _hold(
         self, state: CollectorState, action: jax.Array, keys: jax.Array
     ) -> tuple[CollectorState, Transition]:
-        env_action = to_env_units(action, self.spaces)
+        env, params, spaces = self.traced
+        env_action = to_env_units(action, spaces)
 
         def substep(
             before: tuple[CollectorState, Transition], key: jax.Array
         ) -> tuple[tuple[CollectorState, Transition], None]:
             state, row = before
-            observation, env_state, reward, terminated, truncated, info = self.env.step(
-                key, state.env, env_action, self.params
+            observation, env_state, reward, terminated, truncated, info = env.step(
+                key, state.env, env_action, params
             )
             after = (
                 state._replace(
                     env=env_state,
-                    observation=observation,
+                    observation=flatten_observation(observation, spaces),
                     episode_return=state.episode_return + reward,
                     episode_length=state.episode_length + 1,
                 ),
                 row._replace(
                     reward=row.reward + reward,
-                    next_observation=info["final_observation"],
+                    next_observation=flatten_observation(info["final_observation"], spaces),
                     terminated=terminated,
                     truncated=truncated,
                 ),
             )
-            return _choose(row.terminated | row.truncated, before, after), None
+            return select_rows(row.terminated | row.truncated, before, after), None
 
         no = jnp.array(False)
         row = Transition(state.observation, action, jnp.zeros(()), state.observation, no, no)
         return jax.lax.scan(substep, (state, row), keys)[0]
-
-
-def _choose(first: jax.Array, one: PyTree, other: PyTree) -> PyTree:
-    return jax.tree.map(lambda a, b: jnp.where(first, a, b), one, other)

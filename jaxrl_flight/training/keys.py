@@ -1,6 +1,7 @@
 """Random streams. Each use has its own, so that none disturbs another."""
 
 from enum import IntEnum
+from typing import NamedTuple
 
 import jax
 
@@ -12,12 +13,21 @@ class Stream(IntEnum):
     """The episodes that pick the best checkpoint."""
     HELD_OUT = 3
     """The episodes that score it."""
+    FIRST_RESET = 4
+    RECORDING = 5
 
 
 def stream_key(seed_key: jax.Array, stream: Stream) -> jax.Array:
     return jax.random.fold_in(seed_key, stream.value)
 
 
-def iteration_key(seed_key: jax.Array, iteration: jax.Array) -> jax.Array:
-    """Depends on the iteration alone, so chunks, evaluations and resumes change no result."""
-    return jax.random.fold_in(stream_key(seed_key, Stream.TRAINING), iteration)
+class IterationKeys(NamedTuple):
+    act: jax.Array
+    env: jax.Array
+    learn: jax.Array
+
+
+def iteration_keys(seed_key: jax.Array, iteration: jax.Array) -> IterationKeys:
+    """They depend on the iteration alone, so chunks, evaluations and resumes change no result."""
+    key = jax.random.fold_in(stream_key(seed_key, Stream.TRAINING), iteration)
+    return IterationKeys(*jax.random.split(key, 3))

@@ -7,15 +7,13 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from envs_jax.registry import build
-from jaxrl_flight.agents import build_agent
 from jaxrl_flight.config import Config
-from jaxrl_flight.policy.controller import AgentController
-from jaxrl_flight.training.collector import Collector, CollectorState, spaces_of
-from jaxrl_flight.training.keys import Stream, iteration_key, stream_key
-from jaxrl_flight.training.learner import Learner, LearnerState
+from jaxrl_flight.policy.controller import PolicyParams
+from jaxrl_flight.training.collector import Collector, EpisodeSums
+from jaxrl_flight.training.keys import Stream, iteration_keys, stream_key
+from jaxrl_flight.training.learner import Inputs, Learned, Learner, LearnerState
 from jaxrl_flight.training.tally import Tally
-from jaxrl_flight.types import Hyper, PyTree
+from jaxrl_flight.types import Hyper, PyTree, Transition
 
 
 class TrainState(NamedTuple):
@@ -25,10 +23,15 @@ class TrainState(NamedTuple):
     """Iterations finished. It depends on no key, so it stays outside a `vmap` over seeds."""
     key: jax.Array
     learner: LearnerState
-    collector: CollectorState
+    collector: PyTree
     tally: Tally
     diverged_at: jax.Array
     """The first iteration, counted from 1, that met a NaN or an infinity; 0 if none has."""
+
+    def starting_from(self, learned: Learned | None) -> Self:
+        if learned is None:
+            return self
+        return self._replace(learner=self.learner._replace(learned=learned))
 
 
 # For `in_axes` and `out_axes`, where a state with several seeds goes through `vmap`.
@@ -36,74 +39,94 @@ SEED_AXES = TrainState(None, 0, 0, 0, 0, 0)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
-class Loop:
-    """Pure functions for one seed."""
+class Pieces:
+    """One seed's iteration, as pure functions to put around any step of the environments."""
 
     learner: Learner
+
+    def policy_params(self, state: TrainState) -> PolicyParams:
+        return self.learner.policy_params(state.learner.learned)
+
+    def init(self, key: jax.Array, inputs: Inputs) -> TrainState:
+        learner = self.learner.init(stream_key(key, Stream.INIT), inputs)
+        tally = Tally.empty(self.learner.zero_metrics(learner, inputs))
+        return TrainState(jnp.int32(0), key, learner, None, tally, diverged_at=jnp.int32(0))
+
+    def choose(
+        self, state: TrainState, observation: jax.Array, hyper: Hyper
+    ) -> tuple[TrainState, jax.Array, PyTree]:
+        key = iteration_keys(state.key, state.iteration).act
+        learner, action, extras = self.learner.choose(
+            state.learner, observation, key, state.iteration, hyper
+        )
+        return state._replace(learner=learner), action, extras
+
+    def record(self, state: TrainState, row: Transition, episodes: EpisodeSums) -> TrainState:
+        learner = self.learner.record(state.learner, row, state.iteration)
+        state = state._replace(learner=learner, tally=state.tally.with_episodes(episodes))
+        return noting_divergence(state, row, state.iteration + 1)
+
+    def learn(
+        self, state: TrainState, inputs: Inputs, has_experience: jax.Array | bool = True
+    ) -> TrainState:
+        """Update, and so finish the iteration."""
+        key = iteration_keys(state.key, state.iteration).learn
+        learner, metrics, updates = self.learner.learn(
+            state.learner, key, state.iteration, inputs, has_experience
+        )
+        tally = state.tally.with_updates(updates, metrics)
+        state = state._replace(iteration=state.iteration + 1, learner=learner, tally=tally)
+        return noting_divergence(state, metrics, state.iteration)
+
+    def end_episodes(self, state: TrainState) -> TrainState:
+        """Note that the environments are about to be reset from outside."""
+        rows = self.learner.rows_written(state.iteration)
+        replay = self.learner.replay.end_episodes(state.learner.replay, rows)
+        return state._replace(learner=state.learner._replace(replay=replay))
+
+    def checked(self, state: TrainState) -> TrainState:
+        """Losses show bad parameters one update late, so a stretch ends with this."""
+        return noting_divergence(state, state.learner.learned, state.iteration)
+
+
+@dataclass(frozen=True)
+class Loop(Pieces):
+    """The pieces around an environment that can be traced."""
+
     collector: Collector
 
-    @classmethod
-    def from_config(cls, config: Config) -> Self:
-        env, params = build(config.env_name, config.env)
-        spaces, plan = spaces_of(env, params), config.plan
-        # In lockstep, a replay shorter than an episode would hold only one phase of it.
-        episode_rows = int(params.max_steps_in_episode) // plan.action_hold
-        stagger = episode_rows if plan.num_envs > 1 and plan.replay_rows < episode_rows else 0
-        return cls(
-            Learner(build_agent(config, spaces), spaces, plan),
-            Collector(env, params, spaces, plan.num_envs, plan.action_hold, stagger),
-        )
+    def init(self, key: jax.Array, inputs: Inputs) -> TrainState:
+        collector = self.collector.init(stream_key(key, Stream.FIRST_RESET))
+        return super().init(key, inputs)._replace(collector=collector)
 
-    @property
-    def controller(self) -> AgentController:
-        return AgentController(self.learner.agent, self.learner.spaces)
-
-    def policy_params(self, state: TrainState) -> PyTree:
-        """The parameters of `controller`."""
-        return self.learner.agent.policy_params(state.learner.agent)
-
-    def init(self, key: jax.Array, hyper: Hyper) -> TrainState:
-        learner_key, collector_key = jax.random.split(stream_key(key, Stream.INIT))
-        learner = self.learner.init(learner_key, hyper)
-        return TrainState(
-            iteration=jnp.int32(0),
-            key=key,
-            learner=learner,
-            collector=self.collector.init(collector_key),
-            tally=Tally.empty(self.learner.zero_metrics(learner, hyper)),
-            diverged_at=jnp.int32(0),
-        )
-
-    def advance(self, state: TrainState, until: jax.Array, hyper: Hyper) -> TrainState:
+    def advance(self, state: TrainState, until: jax.Array, inputs: Inputs) -> TrainState:
         """Iterate until `until` iterations are finished. One compilation serves any stretch."""
-        state = jax.lax.while_loop(
-            lambda state: state.iteration < until, lambda state: self._iterate(state, hyper), state
-        )
-        # The losses show bad parameters one update late, which would miss the last update.
-        return _noting_divergence(state, state.learner.agent)
+        offline_iterations = self.learner.plan.offline_iterations
 
-    def _iterate(self, state: TrainState, hyper: Hyper) -> TrainState:
-        iteration = state.iteration
-        act_key, env_key, learn_key = jax.random.split(iteration_key(state.key, iteration), 3)
-        learner, action, extras = self.learner.choose(
-            state.learner, state.collector.observation, act_key, iteration, hyper
+        def iterate(state: TrainState) -> TrainState:
+            steps = (
+                jnp.where(state.iteration < offline_iterations, 0, 1) if offline_iterations else 1
+            )
+            state = jax.lax.fori_loop(0, steps, lambda _, s: self._collect(s, inputs.hyper), state)
+            return self.learn(state, inputs)
+
+        return self.checked(jax.lax.while_loop(lambda s: s.iteration < until, iterate, state))
+
+    def _collect(self, state: TrainState, hyper: Hyper) -> TrainState:
+        state, action, extras = self.choose(state, state.collector.observation, hyper)
+        key = iteration_keys(state.key, state.iteration).env
+        collector, row, episodes = self.collector.step(
+            state.collector, action, key, self.learner.rows_written(state.iteration)
         )
-        collector, row, episodes = self.collector.step(state.collector, action, env_key, iteration)
-        learner = self.learner.record(learner, row._replace(extras=extras), iteration)
-        learner, metrics, updates = self.learner.learn(learner, learn_key, iteration, hyper)
-        state = state._replace(
-            iteration=iteration + 1,
-            learner=learner,
-            collector=collector,
-            tally=state.tally.plus(Tally(episodes, updates, metrics)),
+        return self.record(
+            state._replace(collector=collector), row._replace(extras=extras), episodes
         )
-        return _noting_divergence(state, (row, metrics))
 
 
-def _noting_divergence(state: TrainState, values: PyTree) -> TrainState:
-    finite = reduce(jnp.logical_and, (jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(values)))
-    first = ~finite & (state.diverged_at == 0)
-    return state._replace(diverged_at=jnp.where(first, state.iteration, state.diverged_at))
+def noting_divergence(state: TrainState, values: PyTree, iteration: jax.Array) -> TrainState:
+    checks = (jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(values))
+    first = ~reduce(jnp.logical_and, checks, jnp.array(True)) & (state.diverged_at == 0)
+    return state._replace(diverged_at=jnp.where(first, iteration, state.diverged_at))
 
 
 def default_hyper(config: Config) -> dict[str, jax.Array]:

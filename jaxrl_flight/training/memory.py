@@ -4,20 +4,19 @@ import jax
 import psutil
 
 from envs_jax import InputError
-from jaxrl_flight.training.loop import Loop
-from jaxrl_flight.types import Hyper, PyTree
+from jaxrl_flight.config import Config
+from jaxrl_flight.training.learner import LearnerState
+from jaxrl_flight.types import PyTree
 
 
-def check_fits(loop: Loop, hyper: Hyper, num_seeds: int) -> None:
-    key = jax.eval_shape(jax.random.key, 0)
-    learner = jax.eval_shape(loop.learner.init, key, hyper)
-    collector = jax.eval_shape(loop.collector.init, key)
-    needed, available = num_seeds * size_in_bytes((learner, collector)), available_bytes()
+def check_fits(shapes: LearnerState, config: Config) -> None:
+    """`shapes` has all the run's seeds."""
+    needed, available = size_in_bytes(shapes), available_bytes()
     if needed > available:
         raise InputError(
             f"the run needs {needed:,} bytes of memory and {available:,} are available. "
-            f"The replay takes {num_seeds * size_in_bytes(learner.replay):,} bytes, for "
-            f"{loop.learner.plan.replay_capacity:,} transitions and num_seeds = {num_seeds}. "
+            f"The replay takes {size_in_bytes(shapes.replay):,} bytes, for "
+            f"{config.plan.replay_capacity:,} transitions and num_seeds = {config.run.num_seeds}. "
             "Lower agent.replay_capacity, num_envs or num_seeds"
         )
 

@@ -19,8 +19,12 @@ class Tally(NamedTuple):
         episodes = EpisodeSums(*(jnp.zeros(()) for _ in EpisodeSums._fields))
         return cls(episodes, jnp.zeros(()), zero_metrics)
 
-    def plus(self, other: Self) -> Self:
-        return jax.tree.map(jnp.add, self, other)
+    def with_episodes(self, episodes: EpisodeSums) -> Self:
+        return self._replace(episodes=jax.tree.map(jnp.add, self.episodes, episodes))
+
+    def with_updates(self, count: jax.Array, metric_sums: Metrics) -> Self:
+        sums = jax.tree.map(jnp.add, self.update_metrics, metric_sums)
+        return self._replace(updates=self.updates + count, update_metrics=sums)
 
     def cleared(self) -> Self:
         return jax.tree.map(jnp.zeros_like, self)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-TRAIN = Path(__file__).parent.parent / "train.py"
+TRAIN = Path(__file__).resolve().parent.parent / "train.py"
 
 
 class Launch(NamedTuple):
@@ -34,6 +34,12 @@ def train(flags: Sequence[str], out: Path) -> Launch:
         sys.exit(f"training failed with {' '.join(flags)}")
     summary = json.loads((out / "summary.json").read_text())
     return Launch(seconds, usage.ru_maxrss / 1024, summary)
+
+
+def run_command(*arguments: object) -> str:
+    """What `jaxrl-flight` prints for these arguments."""
+    program = "import sys, jaxrl_flight.cli; sys.exit(jaxrl_flight.cli.main())"
+    return subprocess.check_output([sys.executable, "-c", program, *map(str, arguments)], text=True)
 
 
 def print_row(*cells: object) -> None:

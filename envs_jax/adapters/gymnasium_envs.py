@@ -1,0 +1,21 @@
+"""Gymnasium environments, which run on the host."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+
+from envs_jax.importing import import_named
+from envs_jax.settings import InputError
+
+
+def from_id(name: str, options: Mapping[str, Any]) -> gymnasium.Env:
+    """`gymnasium:ID`, or `gymnasium:module:ID` where importing that module registers it."""
+    module, _, env_id = name.removeprefix("gymnasium:").rpartition(":")
+    if module:
+        import_named(module)
+    try:
+        # The checker warns about a NaN reading, which is dealt with, and may raise on one.
+        return gymnasium.make(env_id, disable_env_checker=True, **options)
+    except (gymnasium.error.Error, TypeError) as error:
+        raise InputError(f"cannot build {name}: {error}") from None

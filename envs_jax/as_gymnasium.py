@@ -1,0 +1,52 @@
+"""Our environments behind Gymnasium's interface, for other libraries to train on."""
+
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from envs_jax.registry import make
+
+
+class AsGymnasium(gymnasium.Env):
+    """Takes the settings of `envs_jax.make`, and does not reset itself.
+
+    gymnax's own wrapper does, and so returns the next episode's first observation at an end.
+    """
+
+    def __init__(self, name: str, render_mode: None = None, **settings: Any) -> None:
+        env, params = make(name, **settings)
+        self.observation_space = _box(env.observation_space(params))
+        self.action_space = _box(env.action_space(params))
+
+        def reset(seed: jax.Array) -> Any:
+            reset_key, key = jax.random.split(jax.random.key(seed))
+            observation, state = env.reset_env(reset_key, params)
+            return (key, state), observation
+
+        def step(carried: Any, action: jax.Array) -> Any:
+            key, state = carried
+            observation, state, reward, terminated, info = env.step_env(
+                jax.random.fold_in(key, state.time), state, action, params
+            )
+            truncated = env.is_truncated(state, params)
+            return (key, state), (observation, reward, terminated, truncated, info)
+
+        self._reset, self._step = jax.jit(reset), jax.jit(step)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._carried, observation = self._reset(self.np_random.integers(2**32, dtype=np.uint32))
+        return np.array(observation), {}
+
+    def step(self, action: np.ndarray) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        self._carried, result = self._step(self._carried, np.asarray(action, np.float32))
+        observation, reward, terminated, truncated, info = jax.tree.map(np.array, result)
+        return observation, float(reward), bool(terminated), bool(truncated), info
+
+
+def _box(space: Any) -> gymnasium.spaces.Box:
+    return gymnasium.spaces.Box(space.low, space.high, space.shape, np.float32)

@@ -1,0 +1,36 @@
+"""Import what the user names, and optional packages, with a message where they are missing."""
+
+import importlib
+import pkgutil
+import sys
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from envs_jax.settings import InputError
+
+
+def import_named(name: str) -> Any:
+    """A `module` or `module:attribute`, from the working directory too, as `python -m` has it."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    module_name, _, attribute = name.partition(":")
+    if module_name.endswith(".py") or not module_name.replace(".", "_").isidentifier():
+        raise InputError(f"cannot import {name!r}: name a module, as in my_env:make for my_env.py")
+    try:
+        importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        raise InputError(f"cannot import {name!r}: {error}") from None
+    try:
+        return pkgutil.resolve_name(name)
+    except (AttributeError, ValueError):
+        raise InputError(f"the module {module_name} has no {attribute!r}") from None
+
+
+def import_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'{error.name} is not installed. In the clone of jaxrl-flight, run: pip install ".[{extra}]"'
+        ) from None

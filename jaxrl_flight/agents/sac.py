@@ -1,0 +1,79 @@
+"""Soft actor-critic (Haarnoja et al. 2018). docs/sac.md has the equations."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from envs_jax import InputError
+from jaxrl_flight.agents.discrete_sac import DiscreteSac
+from jaxrl_flight.agents.soft_actor_critic import SoftActorCritic, default_actor
+from jaxrl_flight.config.agents import SacSettings
+from jaxrl_flight.networks.mlp import Mlp
+from jaxrl_flight.types import Agent, Batch, Hyper, Network, PyTree, Spaces
+
+ONLY_FOR_DISCRETE = ("discrete_entropy_share",)
+ONLY_FOR_CONTINUOUS = (
+    "odd_policy",
+    "target_entropy_scale",
+    "warmup_action_scale",
+    "exploration_noise_std",
+    "caps_spatial_weight",
+    "caps_temporal_weight",
+    "caps_noise_std",
+)
+
+
+@dataclass(frozen=True)
+class MeanCritic:
+    """Learns the mean of the return, by least squares."""
+
+    network: Network
+
+    def init(self, key: jax.Array, observation: jax.Array, action: jax.Array) -> PyTree:
+        return self.network.init(key, observation, action)
+
+    def returns(
+        self, params: PyTree, observation: jax.Array, action: jax.Array, key: jax.Array
+    ) -> jax.Array:
+        return self.network.apply(params, observation, action).reshape(len(observation), 1)
+
+    def loss(
+        self, params: PyTree, batch: Batch, targets: jax.Array, key: jax.Array, hyper: Hyper
+    ) -> tuple[jax.Array, jax.Array]:
+        values = self.returns(params, batch.observation, batch.action, key)
+        return jnp.mean((values - targets) ** 2) / 2, values.mean()
+
+    def utility(
+        self,
+        params: PyTree,
+        observation: jax.Array,
+        action: jax.Array,
+        key: jax.Array,
+        hyper: Hyper,
+    ) -> jax.Array:
+        return self.returns(params, observation, action, key)[:, 0]
+
+
+def sac(
+    settings: SacSettings, spaces: Spaces, actor: Network = None, critic: Network = None
+) -> Agent:
+    """Build SAC for the kind of action that `spaces` has, with your own flax modules if given.
+
+    Args:
+        actor: `actor(observation)` gives the mean and the log standard deviation before tanh;
+            for discrete actions, their logits.
+        critic: `critic(observation, action)` gives one value for each row; for discrete actions,
+            `critic(observation)` gives one for each action.
+    """
+    for name in ONLY_FOR_CONTINUOUS if spaces.discrete else ONLY_FOR_DISCRETE:
+        if getattr(settings, name) != getattr(SacSettings, name):
+            kind = "discrete" if spaces.discrete else "continuous"
+            raise InputError(f"agent.{name} does nothing with {kind} actions. Leave it out")
+    outputs = spaces.action_size if spaces.discrete else 1
+    critic = critic or Mlp(outputs, settings.critic_layers, settings.layer_norm)
+    if spaces.discrete:
+        actor = actor or Mlp(outputs, settings.actor_layers, settings.layer_norm)
+        return DiscreteSac(settings, spaces, actor, critic)
+    actor = actor or default_actor(settings, spaces)
+    return SoftActorCritic(settings, spaces, actor, MeanCritic(critic))

@@ -1,0 +1,189 @@
+"""Soft actor-critic for continuous actions, with CAPS. SAC and DSAC differ only in the critic."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+
+from jaxrl_flight.agents.soft_parts import SoftState, cloning_penalty
+from jaxrl_flight.config.agents import SoftSettings
+from jaxrl_flight.losses.caps import spatial_smoothness_loss, temporal_smoothness_loss
+from jaxrl_flight.networks.actor import GaussianActor, sample_squashed
+from jaxrl_flight.types import Batch, Context, Hyper, Metrics, Network, PyTree, Spaces, UpdateInfo
+
+
+class Critic(Protocol):
+    """A model of the return. Both twins get the same key, and so the same random levels."""
+
+    def init(self, key: jax.Array, observation: jax.Array, action: jax.Array) -> PyTree: ...
+
+    def returns(
+        self, params: PyTree, observation: jax.Array, action: jax.Array, key: jax.Array
+    ) -> jax.Array:
+        """Equally likely returns, shape [batch, draw]."""
+
+    def loss(
+        self, params: PyTree, batch: Batch, targets: jax.Array, key: jax.Array, hyper: Hyper
+    ) -> tuple[jax.Array, jax.Array]:
+        """The loss against `targets`, shaped as `returns` is, and the mean prediction."""
+
+    def utility(
+        self,
+        params: PyTree,
+        observation: jax.Array,
+        action: jax.Array,
+        key: jax.Array,
+        hyper: Hyper,
+    ) -> jax.Array:
+        """What the actor maximises, shape [batch]."""
+
+
+class Gaussian(NamedTuple):
+    mean: jax.Array
+    log_std: jax.Array
+
+
+def default_actor(settings: SoftSettings, spaces: Spaces) -> Network:
+    return GaussianActor(
+        spaces.action_size, settings.actor_layers, settings.layer_norm, settings.odd_policy
+    )
+
+
+@dataclass(frozen=True)
+class SoftActorCritic:
+    """Twin critics, and a tanh-Gaussian actor that maximises their lower value and its entropy."""
+
+    settings: SoftSettings
+    spaces: Spaces
+    actor: Network
+    critic: Critic
+
+    def init(self, key: jax.Array, hyper: Hyper) -> tuple[SoftState, None]:
+        actor_key, *critic_keys = jax.random.split(key, 3)
+        observation = jnp.zeros((1, self.spaces.observation_size))
+        action = jnp.zeros((1, self.spaces.action_size))
+        critics = [self.critic.init(key, observation, action) for key in critic_keys]
+        actor = self.actor.init(actor_key, observation)
+        return SoftState.create(actor, critics, self.settings.tune_alpha, hyper), None
+
+    def act(
+        self, state: SoftState, carry: None, observation: jax.Array, key: jax.Array, ctx: Context
+    ) -> tuple[None, jax.Array, None]:
+        policy_key, noise_key, warmup_key = jax.random.split(key, 3)
+        action, _ = sample_squashed(policy_key, *self.actor.apply(state.actor.params, observation))
+        action += ctx.hyper["exploration_noise_std"] * jax.random.normal(noise_key, action.shape)
+        uniform = jax.random.uniform(warmup_key, action.shape, minval=-1)
+        action = jnp.where(ctx.warming_up, ctx.hyper["warmup_action_scale"] * uniform, action)
+        return carry, jnp.clip(action, -1, 1), None
+
+    def policy_params(self, state: SoftState) -> PyTree:
+        return state.actor.params
+
+    def greedy(self, params: PyTree, observation: jax.Array) -> jax.Array:
+        mean, _ = self.actor.apply(params, observation)
+        return jnp.tanh(mean)
+
+    def value(self, state: SoftState, observation: jax.Array) -> jax.Array:
+        action, key = self.greedy(state.actor.params, observation), jax.random.key(0)
+        twins = [self.critic.returns(one, observation, action, key) for one in state.critics.params]
+        return jnp.minimum(*twins).mean(axis=-1)
+
+    def update(
+        self, state: SoftState, batch: Batch, key: jax.Array, ctx: Context
+    ) -> tuple[SoftState, UpdateInfo]:
+        nearby_key, critic_key, actor_key = jax.random.split(key, 3)
+        alpha = state.alpha(ctx.hyper)
+
+        # One pass of the actor serves its own loss, both CAPS terms and mostly the critics' target.
+        inputs = self._actor_inputs(batch, nearby_key, ctx.hyper)
+        policies, actor_gradients = jax.vjp(
+            lambda params: self._policies(params, inputs), state.actor.params
+        )
+        if self.settings.n_step == 1 and "next" in policies:
+            following = policies["next"]
+        else:
+            following = Gaussian(*self.actor.apply(state.actor.params, batch.bootstrap_observation))
+
+        gradients, critic_metrics = jax.grad(self._critic_loss, has_aux=True)(
+            state.critics.params, state.target_critics, following, alpha, batch, critic_key, ctx
+        )
+        state = state.with_critic_step(gradients, ctx)
+
+        policy_gradients, actor_metrics = jax.grad(self._actor_loss, has_aux=True)(
+            policies, state.critics.params, alpha, batch, actor_key, ctx
+        )
+        target_entropy = -ctx.hyper["target_entropy_scale"] * self.spaces.action_size
+        excess_entropy = actor_metrics["entropy"] - target_entropy
+        state = state.with_actor_step(actor_gradients(policy_gradients)[0], excess_entropy, ctx)
+        return state, UpdateInfo(critic_metrics | actor_metrics | {"alpha": alpha})
+
+    def _actor_inputs(self, batch: Batch, key: jax.Array, hyper: Hyper) -> dict[str, jax.Array]:
+        inputs = {"now": batch.observation}
+        if "caps_temporal_weight" in hyper:
+            inputs["next"] = batch.next_observation
+        if "caps_spatial_weight" in hyper:
+            noise = hyper["caps_noise_std"] * jax.random.normal(key, batch.observation.shape)
+            inputs["nearby"] = batch.observation + noise
+        return inputs
+
+    def _policies(self, params: PyTree, inputs: dict[str, jax.Array]) -> dict[str, Gaussian]:
+        outputs = self.actor.apply(params, jnp.concatenate(list(inputs.values())))
+        means, log_stds = (jnp.split(output, len(inputs)) for output in outputs)
+        return dict(zip(inputs, map(Gaussian, means, log_stds), strict=True))
+
+    def _critic_loss(
+        self,
+        critics: PyTree,
+        target_critics: PyTree,
+        following: Gaussian,
+        alpha: jax.Array,
+        batch: Batch,
+        key: jax.Array,
+        ctx: Context,
+    ) -> tuple[jax.Array, Metrics]:
+        action_key, target_key, loss_key = jax.random.split(key, 3)
+        action, log_density = sample_squashed(action_key, *following)
+        twins = [
+            self.critic.returns(one, batch.bootstrap_observation, action, target_key)
+            for one in target_critics
+        ]
+        soft_returns = jnp.minimum(*twins) - alpha * log_density[:, None]
+        targets = batch.reward[:, None] + batch.discount[:, None] * soft_returns
+        losses, values = jnp.array(
+            [self.critic.loss(one, batch, targets, loss_key, ctx.hyper) for one in critics]
+        ).T
+        return losses.sum(), {"critic_loss": losses.mean(), "q_value": values.mean()}
+
+    def _actor_loss(
+        self,
+        policies: dict[str, Gaussian],
+        critics: PyTree,
+        alpha: jax.Array,
+        batch: Batch,
+        key: jax.Array,
+        ctx: Context,
+    ) -> tuple[jax.Array, Metrics]:
+        action_key, utility_key = jax.random.split(key)
+        action, log_density = sample_squashed(action_key, *policies["now"])
+        twins = [
+            self.critic.utility(one, batch.observation, action, utility_key, ctx.hyper)
+            for one in critics
+        ]
+        utility = jnp.minimum(*twins)
+        loss = jnp.mean(alpha * log_density - utility)
+        metrics = {"entropy": -log_density.mean()}
+
+        greedy = {name: jnp.tanh(policy.mean) for name, policy in policies.items()}
+        if "nearby" in greedy:
+            metrics["caps_spatial"] = spatial_smoothness_loss(greedy["now"], greedy["nearby"])
+            loss += ctx.hyper["caps_spatial_weight"] * metrics["caps_spatial"]
+        if "next" in greedy:
+            metrics["caps_temporal"] = temporal_smoothness_loss(
+                greedy["now"], greedy["next"], batch.terminated
+            )
+            loss += ctx.hyper["caps_temporal_weight"] * metrics["caps_temporal"]
+        if "cloning_weight" in ctx.hyper:
+            metrics["cloning_loss"] = jnp.mean((greedy["now"] - batch.action) ** 2)
+            loss += cloning_penalty(metrics["cloning_loss"], utility, ctx)
+        return loss, metrics | {"actor_loss": loss}

@@ -1,0 +1,131 @@
+"""The two ways to train from Python: as a pure function, or into a run folder."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxrl_flight.config import Config
+from jaxrl_flight.reports.assessment import Assessment
+from jaxrl_flight.reports.run_report import write_report
+from jaxrl_flight.runs.driver import Driver, Progress
+from jaxrl_flight.runs.folder import RunFolder
+from jaxrl_flight.runs.host_program import HostProgram
+from jaxrl_flight.runs.loading import checkpoint_slots
+from jaxrl_flight.runs.loggers import check_installed, open_loggers
+from jaxrl_flight.runs.program import Program, TracedProgram
+from jaxrl_flight.runs.setup import Setup, open_environment, spaces_of
+from jaxrl_flight.runs.signals import stop_requests
+from jaxrl_flight.training.collector import Collector
+from jaxrl_flight.training.environments import TracedEnv, open_traced
+from jaxrl_flight.training.loop import Loop
+from jaxrl_flight.training.train import Train
+
+Watcher = Callable[[Config, RunFolder], AbstractContextManager[Callable[[Progress], None]]]
+
+
+def make_train(config: Config | Mapping[str, Any], env: Any = None) -> Train:
+    """Build a pure function that trains one agent: rollout, replay and updates in one scan.
+
+    `train(key)` returns the last state, and metrics with at most 100 rows spread over the run.
+    It makes no host callback, so it can be jitted, and mapped over keys and over the traced
+    settings in `train.hyper`. The key stands for the seed: `jax.random.key(0)` trains the agent
+    of `--seed 0`.
+
+    Args:
+        config: A `Config`, or a mapping shaped like the config file.
+        env: A gymnax environment, or a pair of one and its parameters, in place of the config's.
+
+    Example:
+        >>> train = make_train(Config(agent="dsac", num_envs=4096))
+        >>> state, metrics = jax.jit(train)(jax.random.key(0))
+        >>> sweep = jax.vmap(lambda rate: train(jax.random.key(0), {"learning_rate": rate}))
+
+    Raises:
+        InputError: A setting cannot be used, or the state would not fit in memory.
+    """
+    config = _as_config(config)
+    config = config if env is None else config.replace(env=env)
+    traced = open_traced(config)
+    setup = Setup.prepare(config, traced.spaces)
+    loop = Loop(setup.learner, Collector.for_plan(traced, config.plan))
+    return Train(loop, setup.inputs, jax.tree.map(lambda leaf: leaf[0], setup.start))
+
+
+@dataclass(frozen=True)
+class Outcome:
+    path: Path
+    """The run folder."""
+    assessment: Assessment | None
+    """None where that would have cost a machine's steps, or where evaluation is off."""
+    divergences: list[str]
+    """A sentence for each seed that diverged while others finished."""
+    machine_counts: dict[str, int]
+
+
+def run_training(
+    config: Config | Mapping[str, Any],
+    out: str | Path | None = None,
+    *,
+    resume: bool = False,
+    watch: Watcher = lambda config, folder: nullcontext(lambda progress: None),
+) -> Outcome:
+    """Train as `jaxrl-flight train` does, with evaluations, checkpoints and reports.
+
+    Args:
+        config: A `Config`, or a mapping shaped like the config file.
+        out: The run folder. The default is a new one under runs/.
+        resume: Go on with the run that `out` holds, whose config this must be.
+        watch: Opens, once the input is checked, a function to call after each chunk.
+
+    Raises:
+        InputError: A setting, a file or the folder cannot be used.
+        RunFailed: Every seed diverged, a machine failed, or a save did.
+        RunInterrupted: Ctrl-C or SIGTERM stopped the run, which was saved.
+    """
+    config, folder, resuming = _as_config(config), None, False
+    if resume:
+        folder = RunFolder.existing(out or "")
+        resuming = checkpoint_slots(folder)["latest"].exists()
+        config = config.replace(data=folder.data_file) if config.run.data else config
+    elif out is not None:
+        folder = RunFolder(Path(out).expanduser())
+        folder.check_unused()
+    check_installed(config)
+
+    signals: list[int] = []
+    with open_environment(config, config.run.num_envs, signals) as environment:
+        setup = Setup.prepare(config, spaces_of(environment), resuming)
+        program: Program = (
+            TracedProgram(setup, environment)
+            if isinstance(environment, TracedEnv)
+            else HostProgram(setup, environment)
+        )
+        folder = folder or RunFolder.under_new_name(config)
+        with folder.locked():
+            if not resume:
+                folder.check_unused()  # another run may have come and gone since the first check
+            with (
+                open_loggers(config, folder.path) as log,
+                stop_requests(signals),
+                watch(config, folder) as show,
+            ):
+
+                def report(progress: Progress) -> None:
+                    if progress.rows:
+                        log(progress.rows)
+                    show(progress)
+
+                driver = Driver(program, folder)
+                best = driver.run(report, signals)
+            episodes = 0 if config.on_host else config.run.eval_episodes
+            assessment = Assessment.of(best, environment, episodes) if episodes else None
+            write_report(folder, config, assessment, driver.divergences, program.counts)
+    return Outcome(folder.path, assessment, driver.divergences, dict(program.counts))
+
+
+def _as_config(config: Config | Mapping[str, Any]) -> Config:
+    return config if isinstance(config, Config) else Config(**config)

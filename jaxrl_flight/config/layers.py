@@ -1,0 +1,65 @@
+"""Lay the user's settings over the defaults that apply to them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from envs_jax.registry import find_env
+from envs_jax.settings import InputError
+from jaxrl_flight.config.defaults import NOT_INHERITED, ON_HOST, TUNED, WITH_DATA
+from jaxrl_flight.config.files import read_config_file
+from jaxrl_flight.config.registry import find_agent
+
+TABLES = ("agent", "env")
+
+
+def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge mappings shaped like the config file. A later one wins, setting by setting."""
+    merged = {name: value for layer in layers for name, value in layer.items()}
+    for table in TABLES:
+        merged[table] = {}
+        for layer in layers:
+            merged[table] |= _as_table(table, layer.get(table))
+    return merged
+
+
+def with_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
+    """`values` over their defaults, with the agent and the environment both named."""
+    values = overlay(values)
+    inherited = _agent_of(values["init_from"]) if _is_set(values, "init_from") else {}
+    agent_name = values["agent"].setdefault("name", inherited.get("name", "dsac"))
+    env_name = values["env"].setdefault("name", find_agent(agent_name).home_env)
+    if inherited.get("name", agent_name) != agent_name:
+        raise InputError(
+            f"{values['init_from']} was trained with {inherited['name']}, so {agent_name} "
+            "cannot start from it"
+        )
+    on_host = find_env(env_name).on_host
+    return overlay(
+        TUNED.get((agent_name, env_name), {}),
+        ON_HOST if on_host else {},
+        {"agent": inherited},
+        WITH_DATA if _is_set(values, "data") else {},
+        values,
+    )
+
+
+def _is_set(values: Mapping[str, Any], name: str) -> bool:
+    return str(values.get(name)).lower() != "none"
+
+
+def _agent_of(run_folder: str | Path) -> dict[str, Any]:
+    """Nothing if that run has gone, since one that started from it must still resume."""
+    file = Path(str(run_folder)).expanduser() / "config.toml"
+    table = overlay(read_config_file(file))["agent"] if file.is_file() else {}
+    return {name: value for name, value in table.items() if name not in NOT_INHERITED}
+
+
+def _as_table(table: str, value: Any) -> Mapping[str, Any]:
+    if value is None:
+        return {}
+    if isinstance(value, str):
+        return {"name": value}
+    if not isinstance(value, Mapping):
+        raise InputError(f"{table} = {value!r}: it should be a name or a table of settings")
+    return value

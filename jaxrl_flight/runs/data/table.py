@@ -1,0 +1,127 @@
+"""Logged transitions as a table of numbers, whichever file they came from."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+import jax
+import numpy as np
+
+from envs_jax import InputError
+from jaxrl_flight.policy.spaces import from_env_units, to_env_units
+from jaxrl_flight.types import Spaces, Transition
+
+VECTORS = ("observation", "action", "next_observation")
+REQUIRED = (*VECTORS, "reward", "terminated")
+FIELDS = (*REQUIRED, "truncated", "action_hold")
+# Also D4RL's and Minari's names. A plural is understood too.
+SYNONYMS = {
+    "obs": "observation",
+    "next_obs": "next_observation",
+    "terminal": "terminated",
+    "termination": "terminated",
+    "timeout": "truncated",
+    "truncation": "truncated",
+}
+
+
+def field_named(name: str) -> str | None:
+    """The field that a column or an array stands for, however it is spelled."""
+    name = re.sub(r"[\W_]+", "_", name.lower()).strip("_")
+    for spelling in (name, name.removesuffix("s")):
+        if (field := SYNONYMS.get(spelling, spelling)) in FIELDS:
+            return field
+    return None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Each field as [row, column], with actions in the environment's units."""
+
+    source: str
+    fields: Mapping[str, np.ndarray]
+    row_numbers: np.ndarray | None = None
+    """What the source calls each row, if that is not its index."""
+
+    @classmethod
+    def from_transitions(
+        cls, source: str, rows: Transition, spaces: Spaces, action_hold: int
+    ) -> Self:
+        """`rows` is [time, environment]. The table has one environment after another."""
+        rows = jax.tree.map(
+            lambda leaf: np.concatenate(np.swapaxes(leaf, 0, 1)), rows._replace(extras=None)
+        )
+        fields = rows._replace(action=to_env_units(rows.action, spaces, np))._asdict()
+        if action_hold > 1:
+            fields["action_hold"] = np.full(len(rows.reward), action_hold)
+        kept = slice(None) if rows.valid is None else rows.valid
+        count = len(rows.reward)
+        return cls(source, {n: fields[n].reshape(count, -1)[kept] for n in FIELDS if n in fields})
+
+    def __len__(self) -> int:
+        return len(self.fields["reward"])
+
+    def as_transitions(self, spaces: Spaces, action_hold: int) -> Transition:
+        """Check the table against an environment, and give it as [time, 1]."""
+        self._check(spaces, action_hold)
+        observation, following = (
+            self.fields[name].astype(np.float32) for name in ("observation", "next_observation")
+        )
+        terminated = self.fields["terminated"][:, 0] == 1
+        # Where a row does not lead on to the next, an n-step window must end, flagged or not.
+        truncated = np.append((following[:-1] != observation[1:]).any(axis=1), True)
+        if "truncated" in self.fields:
+            truncated |= self.fields["truncated"][:, 0] == 1
+        action = from_env_units(self.fields["action"], spaces)
+        reward = self.fields["reward"][:, 0].astype(np.float32)
+        columns = (observation, action, reward, following, terminated, truncated)
+        return Transition(*(jax.device_put(column[:, None]) for column in columns))
+
+    def _check(self, spaces: Spaces, action_hold: int) -> None:
+        for name in REQUIRED:
+            if name not in self.fields:
+                hint = " A `done` cannot stand in: it also marks time limits." * (
+                    name == "terminated"
+                )
+                raise InputError(f"{self.source} has no column {name!r}.{hint}")
+        if not len(self):
+            raise InputError(f"{self.source} has no transitions")
+        widths = dict.fromkeys(VECTORS, spaces.observation_size) | {
+            "action": len(spaces.action_low)
+        }
+        for name, values in self.fields.items():
+            if values.shape != (len(self), widths.get(name, 1)):
+                raise InputError(
+                    f"{self.source}: {name} has {len(values):,} rows of width {values.shape[1]}; "
+                    f"expected {len(self):,} of width {widths.get(name, 1)}"
+                )
+            self._require(name, np.abs(values) <= np.finfo(np.float32).max, "a finite number")
+            if name in ("terminated", "truncated"):
+                self._require(name, (values == 0) | (values == 1), "0 or 1")
+
+        actions, (low, high) = (
+            self.fields["action"],
+            np.array([spaces.action_low, spaces.action_high]),
+        )
+        slack = 1e-3 * (high - low)  # for a bound that was rounded when it was written
+        within = (low - slack <= actions) & (actions <= high + slack)
+        self._require("action", within, f"within the bounds {low.tolist()} to {high.tolist()}")
+        if spaces.discrete:
+            self._require("action", actions % 1 == 0, "a whole number")
+        holds = self.fields.get("action_hold", np.ones(1))
+        if (holds != action_hold).any():
+            raise InputError(
+                f"{self.source} has a row for every {holds.flat[0]:g} environment steps, but "
+                f"agent.action_hold = {action_hold}. Set that to {holds.flat[0]:g}"
+            )
+
+    def _require(self, name: str, sound: np.ndarray, wanted: str) -> None:
+        if not sound.all():
+            row, column = np.argwhere(~sound)[0]
+            number = row if self.row_numbers is None else self.row_numbers[row]
+            label = f"{name}_{column}" if name in VECTORS else name
+            raise InputError(
+                f"{self.source}, column {label}, row {number}: "
+                f"{self.fields[name][row, column]:g} should be {wanted}"
+            )

@@ -1,0 +1,106 @@
+"""A run's training state as the items of its latest checkpoint, which other runs read too."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from envs_jax import InputError
+from jaxrl_flight.config import Config
+from jaxrl_flight.config.defaults import NOT_INHERITED
+from jaxrl_flight.runs.checkpoints import CheckpointSlot
+from jaxrl_flight.runs.data.table import Table
+from jaxrl_flight.runs.folder import RunFolder
+from jaxrl_flight.runs.loading import open_checkpoint, state_shapes
+from jaxrl_flight.training.environments import check_same_spaces
+from jaxrl_flight.training.learner import Learned, Learner
+from jaxrl_flight.training.loop import TrainState
+from jaxrl_flight.types import PyTree, Transition
+
+
+def as_items(state: TrainState) -> dict[str, PyTree]:
+    learned, carry, replay = state.learner
+    rest = state._replace(learner=None)._asdict() | {"carry": carry}  # type: ignore[arg-type]
+    return {"learned": learned, "replay": replay, "loop": rest}
+
+
+def read_state(slot: CheckpointSlot, shapes: TrainState) -> TrainState:
+    items = {name: slot.read_tree(name, tree) for name, tree in as_items(shapes).items()}
+    learner = type(shapes.learner)(items["learned"], items["loop"].pop("carry"), items["replay"])
+    return TrainState(**items["loop"] | {"learner": learner})
+
+
+def replay_as_table(
+    source: str,
+    replay: Transition,
+    learner: Learner,
+    iteration: int,
+    sound_seeds: Any = slice(None),
+) -> Table:
+    """The stored transitions of the `sound_seeds`, oldest first."""
+    plan = learner.plan
+    written = max(0, iteration - plan.offline_iterations)
+    slots = np.arange(max(0, written - plan.replay_rows), written) % plan.replay_rows
+    if not written:
+        raise InputError(f"{source} has made no environment steps, so it has no transitions")
+    rows = jax.tree.map(
+        lambda leaf: np.concatenate(np.asarray(leaf)[:, slots][sound_seeds], axis=1), replay
+    )
+    return Table.from_transitions(source, rows, learner.spaces, plan.action_hold)
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    """Another run's latest checkpoint, as something to start from."""
+
+    path: Path
+    slot: CheckpointSlot
+    about: dict[str, Any]
+    learner: Learner
+
+    @classmethod
+    def open(cls, path: str, new: Learner) -> Self:
+        folder = RunFolder.existing(path)
+        slot, about, learner = open_checkpoint(folder, "latest")
+        check_same_spaces(learner.spaces, new.spaces, folder.path, new.config.env_name)
+        return cls(folder.path, slot, about, learner)
+
+    @property
+    def sound_seeds(self) -> np.ndarray:
+        """Those that had not diverged when the checkpoint was written."""
+        steps = self.learner.plan.env_steps(self.about["iteration"])
+        return np.flatnonzero([policy["env_steps"] == steps for policy in self.about["policies"]])
+
+    def transitions(self) -> Table:
+        replay = self.slot.read_tree("replay", state_shapes(self.learner).replay)
+        iteration = self.about["iteration"]
+        return replay_as_table(str(self.path), replay, self.learner, iteration, self.sound_seeds)
+
+    def learned(self, new: Learner) -> Learned:
+        """With a leading axis of the new run's seeds, which take the earlier ones in turn."""
+        shapes, wanted = (state_shapes(one).learned for one in (self.learner, new))
+        if _layout(shapes) != _layout(wanted):
+            raise InputError(
+                f"the networks or the normaliser of {self.path} do not fit this run's. Leave out "
+                f"the settings that differ from its own: {_differences(self.learner.config, new.config)}"
+            )
+        seeds = np.resize(self.sound_seeds, new.config.run.num_seeds)
+        return jax.tree.map(
+            lambda leaf: np.asarray(leaf)[seeds], self.slot.read_tree("learned", shapes)
+        )
+
+
+def _layout(tree: PyTree) -> list[Any]:
+    return [(path, leaf.shape[1:]) for path, leaf in jax.tree.leaves_with_path(tree)]
+
+
+def _differences(earlier: Config, new: Config) -> str:
+    before, traced = earlier.agent.as_table(), new.agent.traced()
+    names = (
+        name
+        for name, value in new.agent.as_table().items()
+        if value != before.get(name) and name not in (*traced, *NOT_INHERITED)
+    )
+    return ", ".join(f"agent.{name}" for name in names)

@@ -1,0 +1,106 @@
+"""Open a config's environment, and describe its spaces."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from envs_jax import InputError
+from envs_jax.adapters.gymnax_envs import from_object
+from envs_jax.registry import build
+from jaxrl_flight.config import Config
+from jaxrl_flight.config.config import ENV_OBJECT
+from jaxrl_flight.policy.spaces import named_leaves
+from jaxrl_flight.types import ObservationPart, PyTree, Spaces
+
+
+class TracedEnv(NamedTuple):
+    """A gymnax environment."""
+
+    env: Any
+    params: PyTree
+    spaces: Spaces
+
+
+def open_traced(config: Config) -> TracedEnv:
+    if config.on_host:
+        raise InputError(
+            f"{config.env_name} cannot be traced, so it cannot be part of a compiled function. "
+            "Use run_training, or the command line"
+        )
+    if config.env_object is not None:
+        return describe_traced(*from_object(config.env_object, {}))
+    if config.env_name == ENV_OBJECT:
+        raise InputError(
+            "this run's environment was a Python object. Pass it again, or name it as module:factory"
+        )
+    return describe_traced(*build(config.env_name, config.env))
+
+
+def describe_traced(env: Any, params: PyTree) -> TracedEnv:
+    # What reset gives is what counts: some environments declare another shape, or none.
+    observation, _ = jax.eval_shape(lambda: env.reset(jax.random.key(0), params))
+    try:
+        declared = leaf_spaces(env.observation_space(params))
+    except (AttributeError, NotImplementedError):
+        declared = {}
+    shapes = {name: leaf.shape for name, leaf in named_leaves(observation).items()}
+    return TracedEnv(env, params, describe(shapes, declared, env.action_space(params)))
+
+
+def leaf_spaces(space: Any) -> dict[str, Any]:
+    """The plain spaces in a gymnax or Gymnasium space, named as `named_leaves` names values."""
+
+    def as_tree(space: Any) -> PyTree:
+        inner = getattr(space, "spaces", None)
+        if isinstance(inner, Mapping):
+            return {name: as_tree(one) for name, one in inner.items()}
+        return space if inner is None else tuple(map(as_tree, inner))
+
+    return named_leaves(as_tree(space))
+
+
+def describe(
+    shapes: Mapping[str, tuple[int, ...]], declared: Mapping[str, Any], actions: Any
+) -> Spaces:
+    """Spaces for observations of these shapes and declared spaces, and this action space."""
+    parts = tuple(
+        ObservationPart(name, shape, *_categories(declared.get(name)) if shape == () else ())
+        for name, shape in shapes.items()
+    )
+    count, first = _categories(actions)
+    if count:
+        return Spaces(parts, (), (first,), (first + count - 1,), discrete=True)
+    if not hasattr(actions, "low") or not np.issubdtype(actions.dtype, np.floating):
+        raise InputError(
+            f"the action space is a {type(actions).__name__} that no agent takes. Wrap the "
+            "environment so that it has one Discrete space, or one Box of floats"
+        )
+    low, high = (
+        np.broadcast_to(np.asarray(bound, np.float32), actions.shape).ravel()
+        for bound in (actions.low, actions.high)
+    )
+    # The largest float32 is the usual stand-in for no bound.
+    if not (np.abs([low, high]) < 1e30).all() or (low > high).any():
+        raise InputError(
+            f"the action bounds are {low.tolist()} to {high.tolist()}. Actions are scaled to "
+            "their bounds, so give the Box a finite low and high: the actuator's real limits"
+        )
+    return Spaces(parts, tuple(actions.shape), tuple(low.tolist()), tuple(high.tolist()))
+
+
+def _categories(space: Any) -> tuple[int, int]:
+    """How many integers a Discrete space has, and its first. Zeros for any other space."""
+    if hasattr(space, "n") and space.shape == ():
+        return int(space.n), int(getattr(space, "start", 0))
+    return 0, 0
+
+
+def check_same_spaces(found: Spaces, wanted: Spaces, source: object, target: str) -> None:
+    """Refuse to carry what was learned or logged in `source` over to another interface."""
+    for name, ours in vars(wanted).items():
+        theirs = getattr(found, name)
+        if theirs != ours:
+            what = name.replace("_", " ")
+            raise InputError(f"{source} has the {what} {theirs}, but {target} has {ours}")
