@@ -16,12 +16,3 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def _away_from_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture
-def probe_env(monkeypatch):
-    """Makes `probe` the name of an environment."""
-    from envs_jax.registry import ENVIRONMENTS, EnvEntry
-    from tests.probes import ProbeSettings
-
-    monkeypatch.setitem(ENVIRONMENTS, "probe", EnvEntry(ProbeSettings, "tests.probes:build"))

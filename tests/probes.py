@@ -1,17 +1,26 @@
 """Tiny environments whose right answers are known."""
 
+import signal
 from dataclasses import dataclass
 
+import gymnasium
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from gymnax.environments import environment, spaces
 
-from envs_jax.settings import Settings
+
+class ProbeState(struct.PyTreeNode):
+    time: jax.Array
+    tag: jax.Array
+    """Uniform in [0, 1), drawn at reset."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class ProbeSettings(Settings):
+@dataclass(frozen=True)
+class Probe(environment.Environment):
+    """Observes [time, tag], and pays 1 a step."""
+
     limit: int = 5
     ends_at: int = -1
     """The step that terminates."""
@@ -19,50 +28,102 @@ class ProbeSettings(Settings):
     """The step that gives a NaN reward..."""
     nan_share: float = 1.0
     """...in this share of episodes."""
-    shows_time: bool = False
-    """Observe [time, a number drawn at reset]; otherwise zeros."""
-    reward: str = "one"
-    """one; action; or gamble, where a positive action pays 6 or -4 and any other pays 0."""
     low: float = -1.0
     high: float = 1.0
+    discrete: bool = False
 
-
-class ProbeState(struct.PyTreeNode):
-    time: jax.Array
-    tag: jax.Array
-
-
-class Probe(environment.Environment):
-    def __init__(self, settings):
-        self.settings = settings
+    @property
+    def default_params(self):
+        return environment.EnvParams(max_steps_in_episode=self.limit)
 
     def reset_env(self, key, params):
-        state = ProbeState(jnp.int32(0), jax.random.uniform(key))
+        state = ProbeState(0, jax.random.uniform(key))
         return self.observe(key, state, None, params), state
 
     def step_env(self, key, state, action, params):
-        settings = self.settings
         state = state.replace(time=state.time + 1)
-        stake = jnp.clip(action[0], 0, 1)
-        reward = {
-            "one": jnp.ones(()),
-            "action": action[0],
-            "gamble": stake * jnp.where(jax.random.bernoulli(key), 6.0, -4.0),
-        }[settings.reward]
-        broken = (state.time == settings.nan_at) & (state.tag < settings.nan_share)
+        reward, terminated = self.outcome(key, state, action.reshape(()), params)
+        broken = (state.time == self.nan_at) & (state.tag < self.nan_share)
         observation = self.observe(key, state, action, params)
-        reward = jnp.where(broken, jnp.nan, reward)
-        return observation, state, reward, state.time == settings.ends_at, {}
+        return observation, state, jnp.where(broken, jnp.nan, reward), terminated, {}
+
+    def outcome(self, key, state, action, params):
+        return 1.0, state.time == self.ends_at
 
     def observe(self, key, state, action, params):
-        return jnp.stack([state.time, state.tag]) * self.settings.shows_time
-
-    def observation_space(self, params):
-        return spaces.Box(0.0, jnp.inf, (2,))
+        return jnp.stack([state.time, state.tag])
 
     def action_space(self, params):
-        return spaces.Box(self.settings.low, self.settings.high, (1,))
+        return spaces.Discrete(3) if self.discrete else spaces.Box(self.low, self.high, (1,))
 
 
-def build(settings):
-    return Probe(settings), environment.EnvParams(max_steps_in_episode=settings.limit)
+class Echo(Probe):
+    """Pays the action."""
+
+    def outcome(self, key, state, action, params):
+        return action, False
+
+
+class Gamble(Probe):
+    """One step. A positive action stakes its size on winning 6 or losing 4, at even odds."""
+
+    def outcome(self, key, state, action, params):
+        return jnp.clip(action, 0, 1) * jnp.where(jax.random.bernoulli(key), 6.0, -4.0), True
+
+
+class ThreeKinds(Probe):
+    """An episode pays 1 for ever; or pays 1 and ends; or ends, paying most for the action 1."""
+
+    def outcome(self, key, state, action, params):
+        kind = jnp.floor(3 * state.tag)
+        return jnp.where(kind == 2, -abs(action - 1.0), 1.0), kind > 0
+
+    def observe(self, key, state, action, params):
+        return jax.nn.one_hot(jnp.floor(3 * state.tag), 3)
+
+
+class FoldedLimit(Probe):
+    """As for gymnax 0.0.9: `done` is true at the time limit too."""
+
+    def outcome(self, key, state, action, params):
+        return 1.0, (state.time == self.ends_at) | (state.time >= params.max_steps_in_episode)
+
+
+class Nested(Probe):
+    def observe(self, key, state, action, params):
+        return {"tag": state.tag, "grid": {"time": jnp.full((2, 3), state.time)}}
+
+
+class Rig(gymnasium.Env):
+    """A machine that observes [steps since it was built, steps of this episode], and pays 1."""
+
+    observation_space = gymnasium.spaces.Box(0, np.inf, (2,))
+    action_space = gymnasium.spaces.Box(0, 4, (1,))
+    newest = None
+
+    def __init__(self, nan_steps=(), nan_resets=(), fail_at=-1, interrupt_at=-1):
+        self.nan_steps, self.nan_resets = nan_steps, nan_resets
+        self.fail_at, self.interrupt_at = fail_at, interrupt_at
+        self.steps = self.resets = self.time = 0
+        self.closed = False
+        Rig.newest = self
+
+    def reset(self, *, seed=None, options=None):
+        self.resets, self.time = self.resets + 1, 0
+        return np.float32([np.nan if self.resets in self.nan_resets else self.steps, 0]), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.steps, self.time = self.steps + 1, self.time + 1
+        if self.steps == self.fail_at:
+            raise OSError("interlock tripped")
+        if self.steps == self.interrupt_at:
+            signal.raise_signal(signal.SIGINT)
+        reading = np.float32([np.nan if self.steps in self.nan_steps else self.steps, self.time])
+        return reading, 1.0, False, self.time == 5, {}
+
+    def close(self):
+        self.closed = True
+
+
+gymnasium.register("Rig-v0", Rig)

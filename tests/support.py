@@ -1,13 +1,14 @@
 """What several test files share."""
 
 import json
+import re
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
-from jaxrl_flight.config.config import overlay
+from jaxrl_flight.config.layers import overlay
 
 ROOT = Path(__file__).parent.parent
 REFERENCE = ROOT.parent / "shared" / "reference"
@@ -35,6 +36,22 @@ TINY = {
 def tiny(**changes):
     """The settings of a run that takes no time, shaped like the config file."""
     return overlay(TINY, changes)
+
+
+def tiny_on(env, name="sac", **changes):
+    """As `tiny`, for another environment, with no action held."""
+    settings = tiny(agent={"name": name, "action_hold": 1}) | {"env": env}
+    return overlay(settings, changes)
+
+
+def code_blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def documented_agents():
+    """The module that docs/extending.md has the reader write."""
+    blocks = code_blocks("extending.md", "python")
+    return "\n\n".join(block for block in blocks if block.startswith("# my_agents.py"))
 
 
 def recordings(name):

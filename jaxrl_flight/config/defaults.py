@@ -22,6 +22,9 @@ TUNED: dict[tuple[str, str], dict[str, Any]] = {
     },
 }
 
+# Its steps are slow and its episodes long, so 256 of them would take far longer than training.
+FOR_BRAX: dict[str, Any] = {"eval_episodes": 16}
+
 # A real machine is one machine, and none of its transitions should drop out of the replay.
 ON_HOST: dict[str, Any] = {"num_envs": 1, "agent": {"replay_capacity": 1_000_000}}
 

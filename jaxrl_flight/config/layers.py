@@ -6,7 +6,7 @@ from typing import Any
 
 from envs_jax.registry import find_env
 from envs_jax.settings import InputError
-from jaxrl_flight.config.defaults import NOT_INHERITED, ON_HOST, TUNED, WITH_DATA
+from jaxrl_flight.config.defaults import FOR_BRAX, NOT_INHERITED, ON_HOST, TUNED, WITH_DATA
 from jaxrl_flight.config.files import read_config_file
 from jaxrl_flight.config.registry import find_agent
 
@@ -37,6 +37,7 @@ def with_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
     on_host = find_env(env_name).on_host
     return overlay(
         TUNED.get((agent_name, env_name), {}),
+        FOR_BRAX if env_name.startswith("brax:") else {},
         ON_HOST if on_host else {},
         {"agent": inherited},
         WITH_DATA if _is_set(values, "data") else {},

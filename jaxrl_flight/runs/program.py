@@ -48,7 +48,7 @@ class Program(ABC):
 
     @abstractmethod
     def advance(self, state: TrainState, until: int) -> tuple[TrainState, BaseException | None]:
-        """Consumes `state`. Also returns what stopped it short of iteration `until`, if anything."""
+        """Consumes `state`. Also returns what stopped it short of `until`, if anything."""
 
     @abstractmethod
     def evaluate(self, state: TrainState) -> Episode:

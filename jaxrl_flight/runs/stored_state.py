@@ -82,9 +82,10 @@ class EarlierRun:
         """With a leading axis of the new run's seeds, which take the earlier ones in turn."""
         shapes, wanted = (state_shapes(one).learned for one in (self.learner, new))
         if _layout(shapes) != _layout(wanted):
+            differences = _differences(self.learner.config, new.config)
             raise InputError(
                 f"the networks or the normaliser of {self.path} do not fit this run's. Leave out "
-                f"the settings that differ from its own: {_differences(self.learner.config, new.config)}"
+                f"the settings that differ from its own: {differences}"
             )
         seeds = np.resize(self.sound_seeds, new.config.run.num_seeds)
         return jax.tree.map(

@@ -55,7 +55,7 @@ class Collector:
     def step(
         self, state: CollectorState, action: jax.Array, key: jax.Array, iteration: jax.Array
     ) -> tuple[CollectorState, Transition, EpisodeSums]:
-        """Apply one of the agent's actions to each environment, until the hold or the episode ends."""
+        """Apply each environment's action, until the hold or the episode ends."""
         step_key, stagger_key = jax.random.split(key)
         keys = jax.random.split(step_key, (self.num_envs, self.action_hold))
         state, row = jax.vmap(self._hold)(state, action, keys)

@@ -33,7 +33,7 @@ def open_traced(config: Config) -> TracedEnv:
         return describe_traced(*from_object(config.env_object, {}))
     if config.env_name == ENV_OBJECT:
         raise InputError(
-            "this run's environment was a Python object. Pass it again, or name it as module:factory"
+            "this run's environment was a Python object. Name it as --env module:factory"
         )
     return describe_traced(*build(config.env_name, config.env))
 

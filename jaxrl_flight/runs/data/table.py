@@ -91,11 +91,11 @@ class Table:
             "action": len(spaces.action_low)
         }
         for name, values in self.fields.items():
-            if values.shape != (len(self), widths.get(name, 1)):
-                raise InputError(
-                    f"{self.source}: {name} has {len(values):,} rows of width {values.shape[1]}; "
-                    f"expected {len(self):,} of width {widths.get(name, 1)}"
-                )
+            found = f"{self.source}: {name} has {len(values):,} rows of width {values.shape[1]}"
+            if len(values) != len(self):
+                raise InputError(f"{found}, but reward has {len(self):,} rows")
+            if values.shape[1] != widths.get(name, 1):
+                raise InputError(f"{found}; this environment needs width {widths.get(name, 1)}")
             self._require(name, np.abs(values) <= np.finfo(np.float32).max, "a finite number")
             if name in ("terminated", "truncated"):
                 self._require(name, (values == 0) | (values == 1), "0 or 1")

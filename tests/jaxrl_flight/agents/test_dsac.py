@@ -10,11 +10,12 @@ from jaxrl_flight.agents import build_agent
 from jaxrl_flight.agents.optimiser import rate_share
 from jaxrl_flight.config.agents import DsacSettings
 from jaxrl_flight.training.loop import default_hyper
-from jaxrl_flight.types import Context, Spaces, Transition
+from jaxrl_flight.types import Batch, Context, ObservationPart, Spaces
+from tests.probes import Gamble
 from tests.support import identical, tiny
 
 KEY = jax.random.key(0)
-SPACES = Spaces((4,), (-1.0,), (1.0,))
+SPACES = Spaces((ObservationPart("", (4,)),), (1,), (-1.0,), (1.0,))
 
 TRACED_CHANGES = {
     "gamma": 0.5,
@@ -50,19 +51,32 @@ STRUCTURAL_CHANGES = {
     "risk_distortion": "cpw",
 }
 # The loop reads these, and its tests cover them.
-SIZES = {"batch_size", "updates_per_step", "warmup_steps", "replay_capacity", "action_hold"}
+OF_THE_LOOP = {
+    "batch_size",
+    "updates_per_step",
+    "warmup_steps",
+    "replay_capacity",
+    "action_hold",
+    "n_step",
+    "normalise_observations",
+    "normalise_rewards",
+    "offline_updates",
+    "data_share",
+    "cloning_weight",
+}
 
 
 def agent_and_context(**settings):
     config = jf.Config(**tiny(agent=settings))
-    return build_agent(config, SPACES), Context(default_hyper(config), jnp.int32(0), False)
+    return build_agent(config, SPACES), Context(default_hyper(config), jnp.int32(0), False, False)
 
 
 def random_batch():
     random = np.random.default_rng(0)
     observation, following = np.float32(random.normal(size=(2, 16, 4)))
     action, reward = np.float32(random.uniform(-1, 1, (16, 1))), np.float32(random.normal(size=16))
-    return Transition(observation, action, reward, following, np.arange(16) < 4, np.arange(16) > 12)
+    ended = np.arange(16) < 4
+    return Batch(observation, action, reward, np.float32(0.9 * ~ended), following, following, ended)
 
 
 def action_after_learning(**settings):
@@ -78,7 +92,9 @@ def action_after_learning(**settings):
 
 
 def test_no_setting_is_left_unchecked():
-    assert {*TRACED_CHANGES, *STRUCTURAL_CHANGES, *SIZES} == {f.name for f in fields(DsacSettings)}
+    assert {*TRACED_CHANGES, *STRUCTURAL_CHANGES, *OF_THE_LOOP} == {
+        f.name for f in fields(DsacSettings)
+    }
 
 
 def test_every_traced_setting_changes_the_policy_within_one_compilation():
@@ -139,35 +155,13 @@ def test_step_size_falls_to_its_floor_and_stays():
     np.testing.assert_allclose(shares, [1, 0.6, 0.2, 0.2], rtol=1e-6)
 
 
-def learn_probe(env, **settings):
-    """The value of the greedy action, that action, and the metrics."""
-    agent = {
-        "actor_layers": [16],
-        "critic_layers": [32, 32],
-        "batch_size": 64,
-        "decay_updates": 2500,
-        "learning_rate": 0.01,
-        "polyak": 0.1,
-    }
-    train = jf.make_train({"env": {"name": "probe", **env}, "agent": agent | settings})
-    state, metrics = jax.jit(train)(KEY)
-    action = train.policy(state)(jnp.zeros((1, 2)))
-    critics, levels = state.learner.agent.critics.params, jnp.linspace(0.05, 0.95, 10)
-    value = train.loop.learner.agent.quantiles(critics, jnp.zeros((1, 2)), action, levels).mean()
-    return float(value), action.item(), metrics
+def test_naming_a_distortion_is_enough_for_caution():
+    def learn(distortion):
+        agent = {"critic_layers": [32, 32], "decay_updates": 2500, "learning_rate": 0.01}
+        train = jf.make_train({"agent": agent | {"risk_distortion": distortion}}, env=Gamble())
+        state, metrics = jax.jit(train)(KEY)
+        return train.policy(state)([0.0, 0.5]).item(), metrics["entropy"][-10:].mean()
 
-
-@pytest.mark.parametrize(("env", "expected"), [({"limit": 5}, 10), ({"ends_at": 1}, 1)])
-def test_values_go_through_a_time_limit_and_stop_at_an_ending(probe_env, env, expected):
-    value, _, _ = learn_probe(env, gamma=0.9, alpha=0, tune_alpha=False)
-    assert value == pytest.approx(expected, rel=0.03)
-
-
-@pytest.mark.parametrize(
-    ("distortion", "gambles"), [("neutral", True), ("cvar", False), ("wang", False)]
-)
-def test_naming_a_distortion_is_enough_for_caution(probe_env, distortion, gambles):
-    _, action, metrics = learn_probe({"reward": "gamble", "ends_at": 1}, risk_distortion=distortion)
-    assert action > 0.7 if gambles else action < 0.05
-    if gambles:
-        assert metrics["entropy"][-10:].mean() == pytest.approx(-1, abs=0.15)
+    stake, entropy = learn("neutral")
+    assert stake > 0.7 and entropy == pytest.approx(-1, abs=0.15)
+    assert learn("cvar")[0] < 0.05 and learn("wang")[0] < 0.05

@@ -44,6 +44,25 @@ def test_flags_win_over_the_file_and_the_file_over_the_defaults():
         ("train --config nowhere.toml", "nowhere.toml"),
         ("train --resume nowhere", "not a run folder"),
         ("train --out /dev/null/run", "cannot use /dev/null/run"),
+        ("train --env b774", "Did you mean 'b747'"),
+        ("train --env pendulum-v1", "Did you mean 'Pendulum-v1'"),
+        ("train --env Pendulum-v1 --env.max-torq 1", "Did you mean 'env.max_torque'"),
+        ("train --env Pendulum-v1 --env.g heavy", "should be a number"),
+        (
+            "train --env CartPole-v1",
+            "discrete actions, which dsac does not take. These agents do: sac",
+        ),
+        ("train --env tests.probes:Probe --env.high 1e999", "finite low and high"),
+        ("train --env no_such_module:make", "No module named 'no_such_module'"),
+        ("train --env tests.probes:Nothing", "has no 'Nothing'"),
+        ("train --env tests.probes:Rig", "name it as gymnasium:ID"),
+        ("train --env gymnasium:Pendulm-v1", "Did you mean: `Pendulum`"),
+        ("train --agent sac --env CartPole-v1 --agent.caps-spatial-weight 1", "does nothing"),
+        ("train --agent sac --data nowhere.csv", "No such file"),
+        ("train --agent sac --init-from nowhere", "not a run folder"),
+        ("train --import no_such_module", "cannot import"),
+        ("record nowhere --out data.txt", ".npz or .csv"),
+        ("evaluate nowhere --episodes 0", "a whole number from 1"),
         ("evaluate nowhere", "not a run folder"),
     ],
 )
@@ -54,9 +73,21 @@ def test_bad_input_gets_one_line_and_leaves_nothing(arguments, message, capsys):
     assert not list(Path().iterdir())
 
 
-@pytest.mark.parametrize("flag", ["--help", "--agent.gamma=2"])
-def test_help_and_mistakes_import_no_jax(flag):
-    command = [sys.executable, "-X", "importtime", *TRAIN[1:], flag]
+def test_flags_reach_a_foreign_environment():
+    flags = "--env.g -9.5 --env.flat --env.max-speed=3 --env.mode fast --env.size 2 3 --seed 4"
+    config = parse_settings(flags.split(), {"agent": "sac"}, "", "")
+    expected = {"g": -9.5, "flat": True, "max_speed": 3, "mode": "fast", "size": [2, 3]}
+    assert (config.env.options, config.run.seed) == (expected, 4)
+
+
+def test_list_names_agents_and_environments(capsys):
+    assert main(["list", "--gymnax"]) == 0
+    assert {"dsac", "sac", "b747", "brax:NAME", "CartPole-v1"} <= {*capsys.readouterr().out.split()}
+
+
+@pytest.mark.parametrize("flags", ["--help", "--agent sac --help", "--agent.gamma=2"])
+def test_help_and_mistakes_import_no_jax(flags):
+    command = [sys.executable, "-X", "importtime", *TRAIN[1:], *flags.split()]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "tyro" in imported and "jax" not in imported
@@ -136,7 +167,7 @@ def test_a_run_is_never_overwritten(finished, capsys):
     [
         (lambda path: jf.load(path, checkpoint="last"), "Did you mean 'latest'"),
         (lambda path: jf.load(path, seed_index=1), "from 0 to 0"),
-        (lambda path: jf.load(path)(np.zeros(4)), r"this policy takes \(7,\)"),
+        (lambda path: jf.load(path)(np.zeros(4)), r"expected \(7,\)"),
     ],
 )
 def test_misuse_of_a_loaded_policy_is_named(finished, use, message):

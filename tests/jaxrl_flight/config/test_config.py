@@ -1,7 +1,7 @@
 import pytest
 
 from jaxrl_flight import Config, InputError
-from jaxrl_flight.config.files import MAX_FILE_BYTES, config_as_toml, read_config_file
+from jaxrl_flight.config.files import MAX_FILE_BYTES, as_toml, read_config_file
 
 
 def test_defaults_are_the_tuned_ones_with_caps_on():
@@ -34,7 +34,9 @@ def test_steps_are_counted_past_int32():
     ("settings", "message"),
     [
         ({"agent": "DSAC"}, "unknown agent 'DSAC'. Did you mean 'dsac'"),
-        ({"env": "b774"}, "Did you mean 'b747'"),
+        ({"agent": {"data_share": 0.5}}, "nothing without --data"),
+        ({"agent": {"normalise_observations": True}}, "symmetry"),
+        ({"env": "gymnasium:Pendulum-v1", "num_seeds": 2}, "one seed"),
         ({"agent": 3}, "name or a table"),
         ({"num_env": 3}, "Did you mean 'num_envs'"),
         ({"agent": {"gama": 0.9}}, "Did you mean 'agent.gamma'"),
@@ -63,7 +65,7 @@ def test_a_wang_measure_of_zero_is_kept():
 
 def test_the_written_file_gives_the_same_config(tmp_path):
     config = Config(agent={"actor_layers": [8, 4, 2]}, env={"reference_signal": [[0, 0.1]]}, seed=3)
-    (path := tmp_path / "config.toml").write_text(config_as_toml(config))
+    (path := tmp_path / "config.toml").write_text(as_toml(config.to_dict()))
     assert Config(**read_config_file(path)) == config
 
 
@@ -88,3 +90,14 @@ def test_unusable_files_are_named(tmp_path, content, message):
         path.write_bytes(content)
     with pytest.raises(InputError, match=message):
         read_config_file(path)
+
+
+def test_flight_settings_stay_with_the_aircraft():
+    agent = Config(agent="dsac").replace(env="Pendulum-v1").agent
+    assert (agent.action_hold, agent.odd_policy, agent.normalise_observations) == (1, False, True)
+
+
+def test_paths_in_a_file_start_at_its_folder(tmp_path):
+    (tmp_path / "sub").mkdir()
+    (path := tmp_path / "sub" / "config.toml").write_text('data = "logged.csv"')
+    assert Config(**read_config_file(path)).run.data == str(tmp_path / "sub" / "logged.csv")

@@ -18,9 +18,20 @@ def test_draws_are_uniform_over_the_newest_rows(written, times):
     storage = replay.init(row(0))
     for time in range(written):
         storage = replay.write(storage, row(time), time)
-    batch = replay.sample(storage, written, jax.random.key(0), 24_000)
+    batch = replay.sample(storage, written, jax.random.key(0), 24_000).transitions
 
     labels, counts = np.unique(batch.reward, return_counts=True)
     assert labels.tolist() == [10 * time + env for time in times for env in (1, 2, 3)]
     np.testing.assert_allclose(counts, counts.mean(), rtol=0.1)
     np.testing.assert_array_equal(batch.observation, batch.next_observation)
+
+
+def test_only_valid_transitions_are_drawn():
+    replay, valid = UniformReplay(num_rows=2, num_envs=3), jnp.array([False, True, False])
+    storage = replay.init(row(0)._replace(valid=valid))
+    storage = replay.write(storage, row(0)._replace(valid=valid), 0)
+    storage = replay.write(storage, row(1)._replace(valid=~valid), 1)
+    batch = replay.sample(storage, 2, jax.random.key(0), 9000).transitions
+    labels, counts = np.unique(batch.reward, return_counts=True)
+    assert labels.tolist() == [2, 11, 13]
+    np.testing.assert_allclose(counts, 3000, rtol=0.1)

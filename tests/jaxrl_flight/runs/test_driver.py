@@ -1,5 +1,3 @@
-import signal
-
 import jax
 import numpy as np
 import pandas as pd
@@ -10,29 +8,13 @@ from jaxrl_flight.runs.driver import Driver
 from jaxrl_flight.runs.errors import RunFailed, RunInterrupted
 from jaxrl_flight.runs.folder import RunFolder
 from jaxrl_flight.runs.loading import TrainedRun
-from jaxrl_flight.runs.program import Program
-from tests.support import identical, leaves, tiny
+from tests.driving import drive, program_for
+from tests.support import identical, leaves, tiny, tiny_on
 
 
 @pytest.fixture(scope="module")
 def program():
-    return Program(jf.Config(**tiny(num_seeds=2)))
-
-
-def drive(program, path, stop_after=None, stop=None):
-    """Train; on passing `stop_after` steps, raise `stop`, or else ask to stop as a signal does."""
-    path.mkdir(exist_ok=True)
-    signals = []
-
-    def report(progress):
-        if stop_after and progress.env_steps >= stop_after:
-            if stop:
-                raise stop
-            signals.append(signal.SIGTERM)
-
-    driver = Driver(program, RunFolder(path))
-    driver.run(report, signals)
-    return driver
+    return program_for(tiny(num_seeds=2))
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +47,7 @@ def test_a_crash_between_saves_leaves_no_gap_or_repeat(program, whole, tmp_path)
 
 
 def test_an_extended_run_equals_a_longer_one(program, whole, tmp_path):
-    drive(Program(jf.Config(**tiny(num_seeds=2, total_steps=56))), tmp_path)
+    drive(program_for(tiny(num_seeds=2, total_steps=56)), tmp_path)
     assert identical(drive(program, tmp_path).state, whole[0].state)
     metrics, expected = (pd.read_csv(path / "metrics.csv") for path in (tmp_path, whole[1]))
     assert metrics[metrics.env_steps != 56].reset_index(drop=True).equals(expected)
@@ -93,29 +75,27 @@ def test_best_is_each_seeds_highest_evaluation(whole):
 def test_a_resume_that_is_another_run_is_refused(whole, changes, message):
     before = (whole[1] / "config.toml").read_text()
     with pytest.raises(jf.InputError, match=message):
-        Driver(Program(jf.Config(**tiny(num_seeds=2, **changes))), RunFolder(whole[1]))
+        Driver(program_for(tiny(num_seeds=2, **changes)), RunFolder(whole[1]))
     assert (whole[1] / "config.toml").read_text() == before
 
 
 def probe_run(num_seeds=1, **env):
-    settings = tiny(
-        num_envs=1, num_seeds=num_seeds, total_steps=600, eval_every=200, save_every=200
-    )
-    settings["agent"]["action_hold"] = 1
-    return Program(jf.Config(**settings | {"env": {"name": "probe", **env}, "eval_episodes": 1}))
+    sizes = {"total_steps": 600, "eval_every": 200, "save_every": 200, "eval_episodes": 1}
+    env = {"name": "tests.probes:Probe", **env}
+    return program_for(tiny_on(env, num_envs=1, num_seeds=num_seeds, **sizes))
 
 
-def test_a_nan_stops_the_run_and_keeps_the_good_checkpoints(probe_env, tmp_path):
+def test_a_nan_stops_the_run_and_keeps_the_good_checkpoints(tmp_path):
     program = probe_run(limit=1000, nan_at=500)
     # Evaluation would meet the NaN first, so it gets episodes that end before it.
-    program._measure = probe_run(limit=10)._measure
-    with pytest.raises(RunFailed, match=r"seed 0 met a NaN .* step 500\. The last good"):
+    program._evaluate = probe_run(limit=10)._evaluate
+    with pytest.raises(RunFailed, match=r"seed 0 met a NaN .* step 500 .*The last good"):
         drive(program, tmp_path)
     assert TrainedRun.read(RunFolder(tmp_path), "latest").policies.env_steps.tolist() == [400]
     assert np.isfinite(jf.load(tmp_path)(np.zeros(2))).all()
 
 
-def test_sound_seeds_go_on_when_others_diverge(probe_env, tmp_path):
+def test_sound_seeds_go_on_when_others_diverge(tmp_path):
     driver = drive(probe_run(num_seeds=8, limit=50, nan_at=25, nan_share=0.08), tmp_path)
     diverged_at = np.asarray(driver.state.diverged_at)
     assert (diverged_at == 0).any() and (diverged_at > 200).any()

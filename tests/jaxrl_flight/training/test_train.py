@@ -22,7 +22,7 @@ def test_the_clock_and_the_optimiser_agree_with_the_plan(train):
     state, metrics = jax.jit(train)(KEY)
     assert metrics["env_steps"].tolist() == list(range(8, 161, 8))
     assert metrics["updates"].tolist() == [0, 0, 0, *range(2, 35, 2)]
-    assert state.learner.agent.critics.moments.count == 34
+    assert state.learner.learned.agent.critics.moments.count == 34
     assert np.isnan(metrics["critic_loss"]).tolist() == [True] * 3 + [False] * 17
     assert state.learner.replay.reward.shape == (7, 4)
 
@@ -59,8 +59,8 @@ def test_several_seeds_write_their_replays_in_place():
     train = jf.make_train(tiny(agent={"replay_capacity": 10**6}))
     init = jax.vmap(train.loop.init, (0, None), SEED_AXES)
     advance = jax.vmap(train.loop.advance, (SEED_AXES, None, None), SEED_AXES)
-    state = jax.eval_shape(init, jax.random.split(KEY, 3), train.hyper)
-    compiled = jax.jit(advance, donate_argnums=0).lower(state, 9, train.hyper).compile()
+    state = jax.eval_shape(init, jax.random.split(KEY, 3), train.inputs)
+    compiled = jax.jit(advance, donate_argnums=0).lower(state, 9, train.inputs).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < size_in_bytes(state.learner.replay) / 100
     assert re.search(r"f32\[3,250000,4,7\]\S* dynamic-update-slice", compiled.as_text())
 

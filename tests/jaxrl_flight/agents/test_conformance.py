@@ -1,0 +1,99 @@
+"""What every registered agent must do, with each kind of action that it takes."""
+
+import copy
+import sys
+import types
+from dataclasses import fields, replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxrl_flight as jf
+from jaxrl_flight.config.registry import all_agents
+from jaxrl_flight.policy.normaliser import standardise
+from tests.driving import drive, program_for
+from tests.support import documented_agents, identical, leaves
+
+sys.modules["documented_agents"] = module = types.ModuleType("documented_agents")
+exec(documented_agents(), vars(module))
+
+CASES = [(name, kind) for name, entry in all_agents().items() for kind in entry.actions]
+WHERE_THE_AGENT_HAS_THEM = {"alpha": 0.0, "tune_alpha": False, "polyak": 0.1}
+KINDS_OF_EPISODE = jnp.eye(3)
+
+
+@pytest.fixture(scope="module", params=CASES, ids="-".join)
+def trained(request, tmp_path_factory):
+    name, kind = request.param
+    known = {field.name for field in fields(all_agents()[name].settings)}
+    agent = {
+        "name": name,
+        "gamma": 0.9,
+        "normalise_rewards": False,
+        "batch_size": 64,
+        "decay_updates": 2000,
+        "final_rate_share": 0.01,
+        **{key: value for key, value in WHERE_THE_AGENT_HAS_THEM.items() if key in known},
+    }
+    env = {"name": "tests.probes:ThreeKinds", "discrete": kind == "discrete", "low": -2, "high": 2}
+    program = program_for({"agent": agent, "env": env, "num_seeds": 2, "eval_episodes": 4})
+    return program, drive(program, tmp_path_factory.mktemp(name)).state
+
+
+def learned_by_seed(state):
+    return [jax.tree.map(lambda x, seed=seed: x[seed], state.learner.learned) for seed in (0, 1)]
+
+
+def test_values_go_through_a_time_limit_and_stop_at_an_ending(trained):
+    program, state = trained
+    agent = program.setup.learner.agent
+    if not hasattr(agent, "value"):
+        pytest.skip("the agent learns no values")
+    for learned in learned_by_seed(state):
+        values = agent.value(
+            learned.agent, standardise(KINDS_OF_EPISODE, learned.observation_moments)
+        )
+        np.testing.assert_allclose(values[:2], [10, 1], rtol=0.05)
+
+
+def test_the_loaded_policy_takes_the_best_action(trained, tmp_path):
+    program = copy.copy(trained[0])
+    inputs = program.setup.inputs
+    if "alpha" in inputs.hyper:  # with no entropy bonus, a saturated tanh never comes back
+        inputs = inputs._replace(hyper=inputs.hyper | {"alpha": jnp.float32(0.05)})
+    program.setup = replace(program.setup, inputs=inputs)
+    drive(program, tmp_path)
+    for seed_index in (0, 1):
+        action = jf.load(tmp_path, "latest", seed_index)(KINDS_OF_EPISODE[2])
+        assert action.item() == pytest.approx(1, abs=0.3)
+
+
+def test_the_state_keeps_its_structure_and_types(trained):
+    program, state = trained
+    assert jax.tree.map(jax.typeof, state) == jax.tree.map(jax.typeof, program.initial_state())
+
+
+def test_a_resumed_run_is_the_same_run(trained, tmp_path):
+    program, state = trained
+    with pytest.raises(jf.RunInterrupted):
+        drive(program, tmp_path, stop_after=2000)
+    assert identical(drive(program, tmp_path).state, state)
+    assert program._advance._cache_size() == 1
+
+
+def test_the_functions_are_pure_under_jit_and_vmap(trained):
+    """One seed's iteration, compiled alone, gives what it gives beside another."""
+    program, state = trained
+    until = int(state.iteration) + 1
+    together, _ = program.advance(jax.tree.map(jnp.copy, state), until)
+    second = jax.tree.map(lambda leaf: leaf[1], state._replace(iteration=None))
+    with jax.checking_leaks():
+        alone = jax.jit(program.pieces.advance)(
+            second._replace(iteration=state.iteration), until, program.setup.inputs
+        )
+    params = [program.pieces.policy_params(one) for one in (together, alone)]
+    for both, one in zip(*map(leaves, params), strict=True):
+        np.testing.assert_allclose(both[1], one, atol=1e-3)
+    assert not identical(*learned_by_seed(state))
