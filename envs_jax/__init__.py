@@ -10,4 +10,5 @@ from envs_jax.settings import InputError
 
 __all__ = ["InputError", "make"]
 
-gymnasium.register("envs_jax/B747-v0", "envs_jax.as_gymnasium:AsGymnasium", kwargs={"name": "b747"})
+for _env_id, _name in {"envs_jax/B747-v0": "b747", "envs_jax/Awake-v0": "awake"}.items():
+    gymnasium.register(_env_id, "envs_jax.as_gymnasium:AsGymnasium", kwargs={"name": _name})

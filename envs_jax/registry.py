@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from envs_jax.settings import InputError, OpenSettings, Settings, build_settings
+from envs_jax.settings.awake import AwakeSettings
 from envs_jax.settings.b747 import B747Settings
 
 
@@ -20,6 +21,9 @@ class EnvEntry:
 
 ENVIRONMENTS = {
     "b747": EnvEntry(B747Settings, "envs_jax.b747:build", "pitch tracking with a Boeing 747"),
+    "awake": EnvEntry(
+        AwakeSettings, "envs_jax.awake:build", "steering a beam through a transfer line"
+    ),
 }
 FAMILIES = {
     "ID": EnvEntry(

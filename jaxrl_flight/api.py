@@ -17,7 +17,7 @@ from jaxrl_flight.runs.host_program import HostProgram
 from jaxrl_flight.runs.loading import checkpoint_slots
 from jaxrl_flight.runs.loggers import check_installed, open_loggers
 from jaxrl_flight.runs.program import Program, TracedProgram
-from jaxrl_flight.runs.setup import Setup, open_environment, spaces_of
+from jaxrl_flight.runs.setup import Setup, may_interrupt, open_environment, spaces_of
 from jaxrl_flight.runs.signals import stop_requests
 from jaxrl_flight.training.collector import Collector
 from jaxrl_flight.training.environments import TracedEnv, open_traced
@@ -90,7 +90,7 @@ def run_training(
     if resume:
         folder = RunFolder.existing(out or "")
         resuming = checkpoint_slots(folder)["latest"].exists()
-        config = config.replace(data=folder.data_file) if config.run.data else config
+        config = folder.with_own_files(config)
     elif out is not None:
         folder = RunFolder(Path(out).expanduser())
         folder.check_unused()
@@ -110,7 +110,7 @@ def run_training(
                 folder.check_unused()  # another run may have come and gone since the first check
             with (
                 open_loggers(config, folder.path) as log,
-                stop_requests(signals),
+                stop_requests(signals, lambda: may_interrupt(environment)),
                 watch(config, folder) as show,
             ):
 

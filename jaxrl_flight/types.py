@@ -91,6 +91,8 @@ class Batch(NamedTuple):
     """The observation after the first of them..."""
     terminated: jax.Array
     """...and whether the episode ended there."""
+    weight: jax.Array
+    """Of each row in the loss: ones, or importance weights under prioritised replay."""
     extras: PyTree = None
 
 
@@ -101,6 +103,8 @@ class Context(NamedTuple):
     """The agent's traced settings, by name."""
     updates: jax.Array
     """Updates made before this call."""
+    decisions: jax.Array
+    """Made in each environment before this call."""
     warming_up: jax.Array
     """The agent has learned nothing yet, in this run or in one that it started from."""
     offline: jax.Array
@@ -112,6 +116,8 @@ class UpdateInfo(NamedTuple):
 
     metrics: Metrics
     """Scalars. One that is not finite stops the run."""
+    errors: jax.Array | None = None
+    """Each row's temporal-difference error, which prioritised replay needs."""
 
 
 class Agent(Protocol):

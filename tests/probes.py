@@ -1,6 +1,7 @@
 """Tiny environments whose right answers are known."""
 
 import signal
+import sys
 from dataclasses import dataclass
 
 import gymnasium
@@ -105,7 +106,7 @@ class Rig(gymnasium.Env):
         self.nan_steps, self.nan_resets = nan_steps, nan_resets
         self.fail_at, self.interrupt_at = fail_at, interrupt_at
         self.steps = self.resets = self.time = 0
-        self.closed = False
+        self.closed, self.buffer = False, np.zeros(2, np.float32)
         Rig.newest = self
 
     def reset(self, *, seed=None, options=None):
@@ -116,11 +117,11 @@ class Rig(gymnasium.Env):
         assert self.action_space.contains(action)
         self.steps, self.time = self.steps + 1, self.time + 1
         if self.steps == self.fail_at:
-            raise OSError("interlock tripped")
+            sys.exit("interlock tripped")
         if self.steps == self.interrupt_at:
             signal.raise_signal(signal.SIGINT)
-        reading = np.float32([np.nan if self.steps in self.nan_steps else self.steps, self.time])
-        return reading, 1.0, False, self.time == 5, {}
+        self.buffer[:] = np.nan if self.steps in self.nan_steps else self.steps, self.time
+        return self.buffer, 1.0, False, self.time == 5, {}
 
     def close(self):
         self.closed = True

@@ -17,5 +17,7 @@ def from_id(name: str, options: Mapping[str, Any]) -> gymnasium.Env:
     try:
         # The checker warns about a NaN reading, which is dealt with, and may raise on one.
         return gymnasium.make(env_id, disable_env_checker=True, **options)
-    except (gymnasium.error.Error, TypeError) as error:
-        raise InputError(f"cannot build {name}: {error}") from None
+    except InputError:
+        raise
+    except Exception as error:  # a constructor meets a bad setting in any way that it likes
+        raise InputError(f"cannot build {name}: {type(error).__name__}: {error}") from error

@@ -2,11 +2,15 @@
 
 import dataclasses
 import inspect
+import math
+import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import gymnasium
 import gymnax
+import jax
+import numpy as np
 
 from envs_jax.adapters.conforming import Conforming
 from envs_jax.importing import import_named
@@ -50,10 +54,21 @@ def from_object(made: Any, options: Mapping[str, Any]) -> tuple[Any, Any]:
         fields = {f"env.{field.name}": field.name for field in dataclasses.fields(params)}
         for name, value in options.items():
             look_up("setting", f"env.{name}", fields)
-            if isinstance(value, str) and not isinstance(getattr(params, name), str):
-                raise InputError(f"env.{name} = {value!r}: it should be a number")
+            _check_like(name, value, getattr(params, name))
         params = dataclasses.replace(params, **options)
     return Conforming(env, params), params
+
+
+def _check_like(name: str, value: Any, default: Any) -> None:
+    """Where a parameter is a number, or an array of them, its new value must be one too."""
+    if isinstance(default, int | float | np.ndarray | jax.Array):
+        given = np.array(value, dtype=object)
+        numeric = all(
+            isinstance(entry, numbers.Real) and math.isfinite(entry) for entry in given.flat
+        )
+        if not numeric or given.shape != np.shape(default):
+            wanted = f"numbers of shape {np.shape(default)}" if np.ndim(default) else "a number"
+            raise InputError(f"env.{name} = {value!r}: it should be {wanted}")
 
 
 def _split(

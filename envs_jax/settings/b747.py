@@ -1,26 +1,23 @@
 """Settings of the `b747` environment."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
-from envs_jax.settings.checking import InputError, Settings
+from envs_jax.settings.checking import InputError, Numbers, Settings
 
 DEFAULT_FLIGHT_S = 16.0
 
 ReferenceKind = Literal["step", "sine", "ramp", "doublet"]
 
 
-def _flatten(values: Any) -> list[Any]:
-    return np.ravel(values).tolist()
-
-
 def _one_row(values: Any) -> list[Any]:
     if np.ndim(np.squeeze(values)) > 1:
         raise ValueError(f"it should be one row of angles, not of shape {np.shape(values)}")
-    return _flatten(values)
+    return np.ravel(values).tolist()
 
 
 Signal = Annotated[tuple[float, ...], BeforeValidator(_one_row), Field(min_length=1)]
@@ -31,12 +28,10 @@ class B747Settings(Settings):
     """Pitch tracking with a Boeing 747 in cruise."""
 
     dt: Annotated[float, Field(ge=1e-4, le=1)] | None = None
-    """Sample time in s. None: 0.02, or that library's 0.01 with observation=tensoraerospace."""
+    """Sample time in s. If None: 0.02, or that library's 0.01 with observation=tensoraerospace."""
     number_time_steps: Annotated[int, Field(ge=2, lt=2**31)] | None = None
     """Samples in a flight, which has one step fewer. None: the reference's length, or 16 s."""
-    initial_state: Annotated[
-        tuple[float, ...], BeforeValidator(_flatten), Field(min_length=4, max_length=4)
-    ] = (0.0, 0.0, 0.0, 0.0)
+    initial_state: Annotated[Numbers, Field(min_length=4, max_length=4)] = (0.0, 0.0, 0.0, 0.0)
     """Departure from trim at reset: u (m/s), w (m/s), pitch rate (rad/s), pitch (rad)."""
     initial_elevator_deg: float = 0.0
     """The command before the first step. The elevator itself starts at zero."""
@@ -87,3 +82,7 @@ class B747Settings(Settings):
         if samples < 2:
             samples = round(DEFAULT_FLIGHT_S / dt)
         return replace(self, dt=dt, number_time_steps=self.number_time_steps or samples)
+
+    def amended(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        followed = {"number_time_steps": None} if {"dt", "reference_signal"} & {*changes} else {}
+        return super().amended(followed | dict(changes))

@@ -2,15 +2,19 @@
 
 import dataclasses
 import difflib
+import os
 import re
 import reprlib
 from collections.abc import Collection, Mapping
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
+import numpy as np
 import pydantic
 
 Entry = TypeVar("Entry")
 SettingsT = TypeVar("SettingsT", bound="Settings")
+# An array of any shape, as a flat tuple.
+Numbers = Annotated[tuple[float, ...], pydantic.BeforeValidator(lambda v: np.ravel(v).tolist())]
 
 
 class InputError(ValueError):
@@ -22,6 +26,8 @@ class Settings:
     """Base of all settings. A field's annotation gives its range, and its docstring its help."""
 
     __pydantic_config__ = pydantic.ConfigDict(allow_inf_nan=False)
+    file_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields that name a file, of which a run keeps its own copy."""
 
     def resolved(self) -> Self:
         """Check fields against one another, and fill in those that follow from the others."""
@@ -30,6 +36,10 @@ class Settings:
     def as_table(self) -> dict[str, Any]:
         """The values from which `build_settings` makes these settings again."""
         return dict(vars(self))
+
+    def amended(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """The table with `changes`. What followed from the old values follows anew."""
+        return self.as_table() | dict(changes)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -57,6 +67,9 @@ def build_settings(cls: type[SettingsT], values: Mapping[str, Any], prefix: str 
 def check_fields(cls: type[SettingsT], values: Mapping[str, Any], prefix: str = "") -> SettingsT:
     """Check each of `values` on its own, and derive nothing from them."""
     if issubclass(cls, OpenSettings):
+        for name in ("max_steps_in_episode", "max_episode_steps"):
+            if not (isinstance(limit := values.get(name, 1), int) and 0 < limit < 2**31):
+                raise InputError(f"{prefix}{name} = {limit!r}: it should be a whole number above 0")
         return cls(options={name: None if v == "None" else v for name, v in values.items()})
     fields = {prefix + field.name: field for field in dataclasses.fields(cls)}
     for name in values:
@@ -79,7 +92,7 @@ def check_fields(cls: type[SettingsT], values: Mapping[str, Any], prefix: str = 
 def _as_meant(value: Any) -> Any:
     """Read "None", since TOML has no null, and a count such as "1e6", which pydantic refuses."""
     if not isinstance(value, str):
-        return value
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
     if re.fullmatch(r"\d+(\.\d+)?[eE]\d+", value):
         return float(value)
     return None if value.lower() == "none" else value

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from jaxrl_flight.agents.soft_parts import SoftState, cloning_penalty
+from jaxrl_flight.agents.optimiser import cloning_penalty
+from jaxrl_flight.agents.soft_parts import SoftState, twin_critic_loss
 from jaxrl_flight.config.agents import SacSettings
 from jaxrl_flight.types import Batch, Context, Hyper, Metrics, Network, PyTree, Spaces, UpdateInfo
 
@@ -51,7 +52,7 @@ class DiscreteSac:
         values = self._lower_values(state.target_critics, following)
         targets = batch.reward + batch.discount * _soft_value(log_policy, values, alpha)
 
-        gradients, critic_metrics = jax.grad(self._critic_loss, has_aux=True)(
+        gradients, info = jax.grad(self._critic_loss, has_aux=True)(
             state.critics.params, batch, targets
         )
         state = state.with_critic_step(gradients, ctx)
@@ -62,22 +63,21 @@ class DiscreteSac:
         )
         target_entropy = ctx.hyper["discrete_entropy_share"] * math.log(self.spaces.action_size)
         state = state.with_actor_step(gradients, actor_metrics["entropy"] - target_entropy, ctx)
-        return state, UpdateInfo(critic_metrics | actor_metrics | {"alpha": alpha})
+        return state, info._replace(metrics=info.metrics | actor_metrics | {"alpha": alpha})
 
     def _lower_values(self, critics: PyTree, observation: jax.Array) -> jax.Array:
         return jnp.minimum(*(self.critic.apply(one, observation) for one in critics))
 
     def _critic_loss(
         self, critics: PyTree, batch: Batch, targets: jax.Array
-    ) -> tuple[jax.Array, Metrics]:
+    ) -> tuple[jax.Array, UpdateInfo]:
         values = jnp.stack(
             [
                 _of_actions(self.critic.apply(one, batch.observation), batch.action)
                 for one in critics
             ]
         )
-        losses = jnp.mean((values - targets) ** 2, axis=1) / 2
-        return losses.sum(), {"critic_loss": losses.mean(), "q_value": values.mean()}
+        return twin_critic_loss((values - targets) ** 2 / 2, values, targets, batch)
 
     def _actor_loss(
         self, actor: PyTree, values: jax.Array, alpha: jax.Array, batch: Batch, ctx: Context

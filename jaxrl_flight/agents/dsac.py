@@ -37,7 +37,7 @@ class DistributionalCritic:
         losses = jax.vmap(quantile_huber_loss, (0, None, 0, None))(
             quantiles, levels, targets, hyper["huber_threshold"]
         )
-        return losses.mean(), quantiles.mean()
+        return losses, quantiles.mean(axis=1)
 
     def utility(
         self,

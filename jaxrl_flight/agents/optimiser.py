@@ -1,8 +1,9 @@
-"""Adam with a traced, decaying step size."""
+"""Adam with a traced, decaying step size, and what else every agent's descent shares."""
 
 from typing import NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import optax
 
 from jaxrl_flight.types import Context, PyTree
@@ -25,6 +26,9 @@ class Trainable(NamedTuple):
         """One step against the clipped gradients, at the rate that the schedule has reached."""
         clipped, _ = optax.clip(ctx.hyper["gradient_clip"]).update(gradients, optax.EmptyState())
         direction, moments = _ADAM.update(clipped, self.moments)
+        if "weight_decay" in ctx.hyper:
+            matrices = jax.tree.map(lambda leaf: leaf * (leaf.ndim > 1), self.params)
+            direction = optax.tree.add_scale(direction, ctx.hyper["weight_decay"], matrices)
         params = optax.tree.add_scale(self.params, -first_rate * rate_share(ctx), direction)
         return type(self)(params, moments)
 
@@ -33,3 +37,9 @@ def rate_share(ctx: Context) -> jax.Array:
     """Falls from 1 to `final_rate_share` over `decay_updates`, whatever the run's budget."""
     schedule = optax.cosine_decay_schedule(1.0, 1, alpha=ctx.hyper["final_rate_share"])
     return schedule(ctx.updates / ctx.hyper["decay_updates"])
+
+
+def cloning_penalty(distance: jax.Array, values: jax.Array, ctx: Context) -> jax.Array:
+    """Keeps an offline policy near the data (Fujimoto and Gu 2021), at any scale of the values."""
+    weight = ctx.offline * ctx.hyper.get("cloning_weight", 0.0)
+    return weight * jax.lax.stop_gradient(jnp.abs(values).mean()) * distance

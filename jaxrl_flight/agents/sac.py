@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import jax
-import jax.numpy as jnp
 
 from envs_jax import InputError
 from jaxrl_flight.agents.discrete_sac import DiscreteSac
@@ -42,7 +41,7 @@ class MeanCritic:
         self, params: PyTree, batch: Batch, targets: jax.Array, key: jax.Array, hyper: Hyper
     ) -> tuple[jax.Array, jax.Array]:
         values = self.returns(params, batch.observation, batch.action, key)
-        return jnp.mean((values - targets) ** 2) / 2, values.mean()
+        return (values - targets)[:, 0] ** 2 / 2, values[:, 0]
 
     def utility(
         self,

@@ -6,7 +6,8 @@ from typing import NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
-from jaxrl_flight.agents.soft_parts import SoftState, cloning_penalty
+from jaxrl_flight.agents.optimiser import cloning_penalty
+from jaxrl_flight.agents.soft_parts import SoftState, twin_critic_loss
 from jaxrl_flight.config.agents import SoftSettings
 from jaxrl_flight.losses.caps import spatial_smoothness_loss, temporal_smoothness_loss
 from jaxrl_flight.networks.actor import GaussianActor, sample_squashed
@@ -26,7 +27,7 @@ class Critic(Protocol):
     def loss(
         self, params: PyTree, batch: Batch, targets: jax.Array, key: jax.Array, hyper: Hyper
     ) -> tuple[jax.Array, jax.Array]:
-        """The loss against `targets`, shaped as `returns` is, and the mean prediction."""
+        """Each row's loss against `targets`, which are shaped as `returns` is, and its mean."""
 
     def utility(
         self,
@@ -105,7 +106,7 @@ class SoftActorCritic:
         else:
             following = Gaussian(*self.actor.apply(state.actor.params, batch.bootstrap_observation))
 
-        gradients, critic_metrics = jax.grad(self._critic_loss, has_aux=True)(
+        gradients, info = jax.grad(self._critic_loss, has_aux=True)(
             state.critics.params, state.target_critics, following, alpha, batch, critic_key, ctx
         )
         state = state.with_critic_step(gradients, ctx)
@@ -116,7 +117,7 @@ class SoftActorCritic:
         target_entropy = -ctx.hyper["target_entropy_scale"] * self.spaces.action_size
         excess_entropy = actor_metrics["entropy"] - target_entropy
         state = state.with_actor_step(actor_gradients(policy_gradients)[0], excess_entropy, ctx)
-        return state, UpdateInfo(critic_metrics | actor_metrics | {"alpha": alpha})
+        return state, info._replace(metrics=info.metrics | actor_metrics | {"alpha": alpha})
 
     def _actor_inputs(self, batch: Batch, key: jax.Array, hyper: Hyper) -> dict[str, jax.Array]:
         inputs = {"now": batch.observation}
@@ -141,7 +142,7 @@ class SoftActorCritic:
         batch: Batch,
         key: jax.Array,
         ctx: Context,
-    ) -> tuple[jax.Array, Metrics]:
+    ) -> tuple[jax.Array, UpdateInfo]:
         action_key, target_key, loss_key = jax.random.split(key, 3)
         action, log_density = sample_squashed(action_key, *following)
         twins = [
@@ -150,10 +151,14 @@ class SoftActorCritic:
         ]
         soft_returns = jnp.minimum(*twins) - alpha * log_density[:, None]
         targets = batch.reward[:, None] + batch.discount[:, None] * soft_returns
-        losses, values = jnp.array(
-            [self.critic.loss(one, batch, targets, loss_key, ctx.hyper) for one in critics]
-        ).T
-        return losses.sum(), {"critic_loss": losses.mean(), "q_value": values.mean()}
+        losses, values = jnp.stack(
+            [
+                jnp.stack(self.critic.loss(one, batch, targets, loss_key, ctx.hyper))
+                for one in critics
+            ],
+            axis=1,
+        )
+        return twin_critic_loss(losses, values, targets.mean(axis=1), batch)
 
     def _actor_loss(
         self,

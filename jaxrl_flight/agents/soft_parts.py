@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from jaxrl_flight.agents.optimiser import Trainable
-from jaxrl_flight.types import Context, Hyper, PyTree
+from jaxrl_flight.types import Batch, Context, Hyper, PyTree, UpdateInfo
 
 
 class SoftState(NamedTuple):
@@ -51,7 +51,10 @@ class SoftState(NamedTuple):
         return self._replace(actor=actor, log_alpha=log_alpha)
 
 
-def cloning_penalty(distance: jax.Array, values: jax.Array, ctx: Context) -> jax.Array:
-    """Keeps an offline policy near the data (Fujimoto and Gu 2021), at any scale of the values."""
-    weight = ctx.offline * ctx.hyper.get("cloning_weight", 0.0)
-    return weight * jax.lax.stop_gradient(jnp.abs(values).mean()) * distance
+def twin_critic_loss(
+    losses: jax.Array, values: jax.Array, targets: jax.Array, batch: Batch
+) -> tuple[jax.Array, UpdateInfo]:
+    """The loss to descend and what to report, from `losses` and `values` as [twin, batch]."""
+    loss = jnp.mean(batch.weight * losses)
+    metrics = {"critic_loss": loss, "q_value": values.mean()}
+    return 2 * loss, UpdateInfo(metrics, jnp.abs(values - targets).mean(axis=0))

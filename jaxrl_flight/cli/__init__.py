@@ -12,6 +12,7 @@ from jaxrl_flight.runs.errors import RunFailed
 COMMANDS = {
     "train": "train an agent, and write a run folder",
     "evaluate": "score a run's policies on fresh episodes",
+    "compare": "set runs on one environment side by side",
     "record": "log a policy's transitions, for train --data",
     "list": "list the agents and environments",
 }

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, get_args
 
@@ -11,7 +12,7 @@ from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, Pri
 from envs_jax.registry import find_env
 from envs_jax.settings import InputError, OpenSettings, check_fields, look_up
 from jaxrl_flight.config import Config
-from jaxrl_flight.config.layers import TABLES, with_defaults
+from jaxrl_flight.config.layers import TABLES, overlay, with_defaults
 from jaxrl_flight.config.registry import find_agent
 from jaxrl_flight.config.run import RunSettings
 
@@ -51,11 +52,10 @@ def parse_settings(
     tables = {table: values.pop(table) for table in TABLES}
     names = {table: tables[table].pop("name") for table in TABLES}
     classes = {"agent": find_agent(names["agent"]).settings, "env": find_env(names["env"]).settings}
-    open_env = None
+    env_flags: dict[str, Any] = {}
     if classes["env"] is OpenSettings:
         # Its settings are not known until it is built, so tyro can neither list nor check them.
-        given, arguments = split_env_flags(arguments)
-        open_env = tables["env"] | given
+        env_flags, arguments = split_env_flags(arguments)
         del classes["env"]
         description += f"\n{OpenSettings.__doc__}"
     flags = dataclasses.make_dataclass(
@@ -77,8 +77,15 @@ def parse_settings(
     )
     if unknown:
         _refuse(unknown[0], defaults)
-    values = {"env": open_env} | dataclasses.asdict(parsed)
-    return Config(**values | {table: values[table] | {"name": names[table]} for table in TABLES})
+    # Only what was typed goes on top, so that what follows from it can still follow.
+    typed = {word[2:].partition("=")[0].replace("-", "_") for word in arguments if word[:2] == "--"}
+    layer = {name: value for name, value in vars(parsed).items() if name in typed} | {
+        "env": env_flags
+    }
+    for table in classes:
+        settings = vars(getattr(parsed, table))
+        layer[table] = {name: settings[name] for name in settings if f"{table}.{name}" in typed}
+    return Config(**overlay(below, layer))
 
 
 def split_env_flags(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
@@ -101,6 +108,8 @@ def split_env_flags(arguments: Sequence[str]) -> tuple[dict[str, Any], list[str]
 def _literal(word: str) -> Any:
     if word.lower() in ("true", "false"):
         return word.lower() == "true"
+    if re.fullmatch(r"\d+[eE]\d\d?", word):
+        return int(float(word))
     try:
         return ast.literal_eval(word)
     except (ValueError, SyntaxError):

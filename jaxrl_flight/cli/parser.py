@@ -49,10 +49,11 @@ class RunParser(Parser):
 
         enable_compilation_cache()
         run = TrainedRun.read(folder, options.checkpoint)
-        env = run.config.to_dict()["env"]
-        if options.env not in (None, env["name"]):
-            env = {"name": options.env}
-        return run, Config(agent=run.config.agent_name, env=env | env_settings)
+        if options.env in (None, run.config.env_name):
+            env = {"name": run.config.env_name, **run.config.env.amended(env_settings)}
+        else:
+            env = {"name": options.env, **env_settings}
+        return run, Config(agent=run.config.agent_name, env=env)
 
 
 def in_range(kind: type, low: float, high: float) -> Callable[[str], Any]:

@@ -1,6 +1,5 @@
 """What the commands print, apart from progress."""
 
-import math
 import os
 import shlex
 import shutil
@@ -18,10 +17,7 @@ from jaxrl_flight.config import Config
 from jaxrl_flight.runs.folder import RunFolder
 
 if TYPE_CHECKING:
-    from jaxrl_flight.evaluation.step_response import StepResponse
     from jaxrl_flight.reports.assessment import Assessment
-
-STEP_HEADINGS = ("overshoot", "5 % settling", "static error", "chatter")
 
 
 def command_line(*arguments: object) -> str:
@@ -62,52 +58,9 @@ def print_machine_counts(counts: Mapping[str, int]) -> None:
         print(f"{counts['bad_readings']:,} readings held a NaN or an infinity, and were left out.")
 
 
-def print_assessment(assessment: "Assessment") -> None:
-    print_table(
-        "Deterministic policy, on episodes that did not pick it",
-        ("", "from step", "episodes", "return ± s.e.", "terminated"),
-        (
-            (
-                f"seed {score.seed}",
-                f"{score.checkpoint_env_steps:,}",
-                f"{score.episodes:,}",
-                f"{score.mean_return:.2f} ± {score.return_standard_error:.2f}",
-                f"{100 * score.termination_rate:.1f} %",
-            )
-            for score in assessment.scores
-        ),
-    )
-    if assessment.pitch_steps:
-        print_table(
-            "A 5° step of pitch, with TensorAeroSpace's step_response return",
-            ("", "return", *STEP_HEADINGS),
-            (
-                (label, f"{flight.step_response_return:.2f}", *_step_cells(flight.response))
-                for label, flight in assessment.pitch_steps.quick_start.items()
-            ),
-        )
-
-
-def print_sweep(assessment: "Assessment") -> None:
-    if assessment.pitch_steps:
-        worst = assessment.pitch_steps.sweep_worst
-        print_table(
-            "The worst over steps of ±1° to ±8°, at 0.5 s to 4 s",
-            ("", *STEP_HEADINGS),
-            ((label, *_step_cells(response)) for label, response in worst.items()),
-        )
-
-
-def _step_cells(response: "StepResponse | None") -> Sequence[str]:
-    if response is None:
-        return ("passed 20°",)
-    settling_s = response.settling_time_s
-    return (
-        f"{response.overshoot_percent:.2f} %",
-        f"{settling_s:.2f} s" if math.isfinite(settling_s) else "never",
-        f"{response.static_error:.3f}°",
-        f"{response.chatter:.1e}",
-    )
+def print_assessment(assessment: "Assessment", in_full: bool = False) -> None:
+    for table in assessment.tables(in_full):
+        print_table(*table)
 
 
 def print_table(

@@ -36,13 +36,16 @@ def main(arguments: Sequence[str]) -> int:
     from jaxrl_flight.runs.data.files import write_table
     from jaxrl_flight.runs.data.table import Table
     from jaxrl_flight.runs.recording import Recorder
-    from jaxrl_flight.runs.setup import open_environment_for
+    from jaxrl_flight.runs.setup import may_interrupt, open_environment_for
     from jaxrl_flight.runs.signals import stop_requests
 
     hold, spaces = run.config.plan.action_hold, run.controller.spaces
     recorder = Recorder(run.policy(options.seed_index), options.noise, hold, options.seed)
     signals: list[int] = []
-    with open_environment_for(run, config, signals) as environment, stop_requests(signals):
+    with (
+        open_environment_for(run, config, signals) as environment,
+        stop_requests(signals, lambda: may_interrupt(environment)),
+    ):
         rows, stop = recorder.record(environment, options.transitions)
         if rows is not None:
             table = Table.from_transitions(options.run, rows, spaces, hold)
@@ -52,7 +55,9 @@ def main(arguments: Sequence[str]) -> int:
         print_machine_counts(environment[0].counts)
     if stop:
         raise stop if isinstance(stop, KeyboardInterrupt) else RunFailed(str(stop))
-    train = ("--agent", config.agent_name, "--env", config.env_name, "--data", options.out)
+    same = ("--config", Path(options.run, "config.toml"))
+    other = ("--agent", config.agent_name, "--env", config.env_name)
+    train = (*(other if options.env else same), *rest, "--data", options.out)
     print(f"Next: {command_line('train', *train)}")
     return 0
 

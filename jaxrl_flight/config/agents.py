@@ -38,6 +38,12 @@ class AgentSettings(Settings):
     """Environment steps for which training holds an action. Evaluation never holds one."""
     n_step: Annotated[int, Field(ge=1, le=256)] = 1
     """Rewards that a target sums before it turns to the critic."""
+    prioritised: bool = False
+    """Draw transitions more often the larger their last error was."""
+    priority_exponent: Annotated[float, Field(ge=0, le=1)] = 0.6
+    """With prioritised, the power of the error: 0 draws uniformly."""
+    importance_exponent: Annotated[float, Field(ge=0, le=1)] = 0.4
+    """With prioritised, how far weights undo that bias at first. It is 1 after decay_updates."""
     normalise_observations: bool = True
     """Centre and scale observations by their running statistics, which stay with the policy."""
     normalise_rewards: bool = True
@@ -60,6 +66,8 @@ class AgentSettings(Settings):
     """The share of each step size that is left after decay_updates; 1 keeps it constant."""
     gradient_clip: PositiveFloat = 1.0
     """Bound on each element of a network's gradient."""
+    weight_decay: NonNegativeFloat | None = None
+    """AdamW's decay of weight matrices, relative to the step size."""
 
     def traced(self) -> dict[str, float | int]:
         """The settings that change no shape."""
@@ -69,6 +77,14 @@ class AgentSettings(Settings):
             if isinstance(getattr(self, field.name), float)
             or TRACED in getattr(field.type, "__metadata__", ())
         }
+
+
+def check_symmetry(odd_policy: bool, normalise_observations: bool) -> None:
+    if odd_policy and normalise_observations:
+        raise InputError(
+            "centring the observations would break the symmetry of agent.odd_policy. Set "
+            "that or agent.normalise_observations to false"
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,11 +131,7 @@ class SoftSettings(AgentSettings):
             raise InputError(
                 "agent.alpha = 0 cannot be tuned. Raise it, or set agent.tune_alpha to false"
             )
-        if self.odd_policy and self.normalise_observations:
-            raise InputError(
-                "centring the observations would break the symmetry of agent.odd_policy. Set "
-                "that or agent.normalise_observations to false"
-            )
+        check_symmetry(self.odd_policy, self.normalise_observations)
         return self
 
 

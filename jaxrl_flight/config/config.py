@@ -1,6 +1,6 @@
 """A whole run's settings, checked and resolved."""
 
-import os
+import copy
 import reprlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from envs_jax.registry import find_env
 from envs_jax.settings import InputError, Settings, build_settings
 from jaxrl_flight.config.agents import AgentSettings
 from jaxrl_flight.config.files import PATH_SETTINGS
-from jaxrl_flight.config.layers import TABLES, with_defaults
+from jaxrl_flight.config.layers import flattened, with_defaults
 from jaxrl_flight.config.plan import Plan, make_plan
 from jaxrl_flight.config.registry import find_agent
 from jaxrl_flight.config.run import RunSettings
@@ -58,10 +58,7 @@ class Config:
         self.agent_name, self.env_name = agent_values.pop("name"), env_values.pop("name")
         self.env = build_settings(find_env(self.env_name).settings, env_values, "env.")
         self.agent = build_settings(find_agent(self.agent_name).settings, agent_values, "agent.")
-        paths = {
-            name: str(value) for name, value in values.items() if isinstance(value, os.PathLike)
-        }
-        self.run = build_settings(RunSettings, values | paths)
+        self.run = build_settings(RunSettings, values)
         self._check_together()
         self.plan = make_plan(self.run, self.agent)
         self._resolve()
@@ -74,6 +71,20 @@ class Config:
     @property
     def on_host(self) -> bool:
         return find_env(self.env_name).on_host
+
+    @property
+    def input_files(self) -> dict[str, str]:
+        """The path of each file that the run reads, by its setting."""
+        paths = {f"env.{name}": getattr(self.env, name) for name in self.env.file_fields}
+        return {name: path for name, path in (paths | {"data": self.run.data}).items() if path}
+
+    def with_files(self, paths: Mapping[str, str]) -> Self:
+        """A copy that reads some of `input_files` from other paths."""
+        other: Self = copy.copy(self)
+        of_env = {n.removeprefix("env."): path for n, path in paths.items() if n.startswith("env.")}
+        other.env = replace(self.env, **of_env)
+        other.run = replace(self.run, data=paths.get("data", self.run.data))
+        return other
 
     def replace(self, **changes: Any) -> Self:
         """The config that these arguments would have given. What follows from them follows anew."""
@@ -92,6 +103,10 @@ class Config:
         for name in ("offline_updates", "data_share", "cloning_weight"):
             if getattr(self.agent, name) and run.data is None:
                 raise InputError(f"agent.{name} does nothing without --data")
+        if run.data and not (self.agent.offline_updates or self.agent.data_share):
+            raise InputError(
+                "--data does nothing unless agent.offline_updates or agent.data_share is set"
+            )
         if self.on_host and run.num_seeds > 1:
             raise InputError(
                 f"num_seeds = {run.num_seeds}: {self.env_name} runs on the host, where a run has "
@@ -109,24 +124,25 @@ class Config:
         )
         # A step of a real machine is dear, so it is evaluated only on request.
         usual_episodes = (5 if run.eval_every else 0) if self.on_host else 256
-        paths: dict[str, Any] = {
-            name: str(Path(path).expanduser().resolve())
-            for name in PATH_SETTINGS
-            if (path := getattr(run, name)) is not None
-        }
+        self.env = replace(self.env, **_absolute(self.env, self.env.file_fields))
         self.run = replace(
             run,
             total_steps=plan.env_steps(plan.total_iterations),
             eval_every=plan.eval_iterations * plan.steps_per_iteration,
             save_every=plan.save_iterations * plan.steps_per_iteration,
             eval_episodes=usual_episodes if run.eval_episodes is None else run.eval_episodes,
-            **paths,
+            **_absolute(run, PATH_SETTINGS),
         )
+
+
+def _absolute(settings: Settings, names: Collection[str]) -> dict[str, Any]:
+    paths = {name: getattr(settings, name) for name in names}
+    return {name: str(Path(path).expanduser().resolve()) for name, path in paths.items() if path}
 
 
 def check_same_run(config: Config, stored: Config, ignored: Collection[str] = ()) -> None:
     """Refuse to resume `stored` under settings that would make it another run."""
-    asked, found = _flattened(config), _flattened(stored)
+    asked, found = flattened(config.to_dict()), flattened(stored.to_dict())
     for name in asked | found:
         if name not in (*FREE_ON_RESUME, *ignored) and asked.get(name) != found.get(name):
             raise InputError(
@@ -134,10 +150,3 @@ def check_same_run(config: Config, stored: Config, ignored: Collection[str] = ()
                 f"{reprlib.repr(found.get(name))}. Only total_steps and the loggers can change "
                 "on a resume"
             )
-
-
-def _flattened(config: Config) -> dict[str, Any]:
-    values = config.to_dict()
-    nested = {f"{table}.{name}": v for table in TABLES for name, v in values.pop(table).items()}
-    # A file gives a list for what was a tuple.
-    return {name: list(v) if isinstance(v, tuple) else v for name, v in (values | nested).items()}

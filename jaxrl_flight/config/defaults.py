@@ -2,6 +2,36 @@
 
 from typing import Any
 
+NAF_SWITCHES = {
+    "naf": {"twin": False, "prioritised": False},
+    "naf2": {"twin": True, "prioritised": False},
+    "per-naf": {"twin": False, "prioritised": True},
+    "per-naf2": {"twin": True, "prioritised": True},
+}
+
+_NAF_ON_AWAKE = {
+    "num_envs": 1,
+    "agent": {
+        "layers": (32, 32),
+        "odd_policy": True,
+        "state_dependence": 0.1,
+        "max_value": 0.0,
+        "gamma": 0.9,
+        "polyak": 0.02,
+        "weight_decay": 0.1,
+        "batch_size": 32,
+        "updates_per_step": 20,
+        "warmup_steps": 10,
+        "decay_updates": 20_000,
+        "noise_std": 0.3,
+        "noise_half_life": 50.0,
+        "min_noise_std": 0.05,
+        # Readings in cm, and so rewards, are of order 1 already.
+        "normalise_observations": False,
+        "normalise_rewards": False,
+    },
+}
+
 TUNED: dict[tuple[str, str], dict[str, Any]] = {
     ("dsac", "b747"): {
         "num_envs": 4096,
@@ -20,6 +50,7 @@ TUNED: dict[tuple[str, str], dict[str, Any]] = {
             "normalise_rewards": False,
         },
     },
+    **{(name, "awake"): _NAF_ON_AWAKE for name in NAF_SWITCHES},
 }
 
 # Its steps are slow and its episodes long, so 256 of them would take far longer than training.

@@ -1,11 +1,13 @@
 """The config file: run settings at the top, then the tables [agent] and [env]."""
 
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
+from envs_jax.registry import ENVIRONMENTS
 from envs_jax.settings import InputError
 
 # Room for a recorded reference of half a million samples.
@@ -25,10 +27,19 @@ def read_config_file(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
-    for name in PATH_SETTINGS:
-        if isinstance(values.get(name), str) and values[name].lower() != "none":
-            values[name] = str(path.parent / Path(values[name]).expanduser())
+    _locate(values, PATH_SETTINGS, path.parent)
+    if isinstance(env := values.get("env"), dict):
+        # A file that names no environment is for the agent's home one, which may be any of ours.
+        for name, entry in ENVIRONMENTS.items():
+            if env.get("name", name) == name:
+                _locate(env, entry.settings.file_fields, path.parent)
     return values
+
+
+def _locate(table: dict[str, Any], names: Sequence[str], folder: Path) -> None:
+    for name in names:
+        if isinstance(table.get(name), str) and table[name].lower() != "none":
+            table[name] = str(folder / Path(table[name]).expanduser())
 
 
 def as_toml(values: dict[str, Any]) -> str:

@@ -6,7 +6,14 @@ from typing import Any
 
 from envs_jax.registry import find_env
 from envs_jax.settings import InputError
-from jaxrl_flight.config.defaults import FOR_BRAX, NOT_INHERITED, ON_HOST, TUNED, WITH_DATA
+from jaxrl_flight.config.defaults import (
+    FOR_BRAX,
+    NAF_SWITCHES,
+    NOT_INHERITED,
+    ON_HOST,
+    TUNED,
+    WITH_DATA,
+)
 from jaxrl_flight.config.files import read_config_file
 from jaxrl_flight.config.registry import find_agent
 
@@ -19,8 +26,23 @@ def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
     for table in TABLES:
         merged[table] = {}
         for layer in layers:
-            merged[table] |= _as_table(table, layer.get(table))
+            merged[table] = _amended(merged[table], _as_table(table, layer.get(table)))
     return merged
+
+
+def _amended(table: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    # A measure that is cautious under one distortion is bold under another.
+    distortion = table.get("risk_distortion")
+    if distortion and changes.get("risk_distortion", distortion) != distortion:
+        table = {name: value for name, value in table.items() if name != "risk_measure"}
+    return {**table, **changes}
+
+
+def flattened(values: Mapping[str, Any]) -> dict[str, Any]:
+    """By names such as `agent.gamma`. Tuples become lists, as they do in a file."""
+    top = overlay(values)
+    nested = {f"{table}.{name}": v for table in TABLES for name, v in top.pop(table).items()}
+    return {name: list(v) if isinstance(v, tuple) else v for name, v in (top | nested).items()}
 
 
 def with_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -34,8 +56,13 @@ def with_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
             f"{values['init_from']} was trained with {inherited['name']}, so {agent_name} "
             "cannot start from it"
         )
+    agent = values["agent"]
+    if _is_set(values, "data") and "data_share" in agent and not _is_set(agent, "data_share"):
+        # These are the settings of a run that had no data, and so say nothing of how to use any.
+        values["agent"] = {name: agent[name] for name in agent if name not in WITH_DATA["agent"]}
     on_host = find_env(env_name).on_host
     return overlay(
+        {"agent": NAF_SWITCHES.get(agent_name)},
         TUNED.get((agent_name, env_name), {}),
         FOR_BRAX if env_name.startswith("brax:") else {},
         ON_HOST if on_host else {},

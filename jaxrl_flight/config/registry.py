@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from envs_jax.settings import InputError, look_up
 from jaxrl_flight.config.agents import AgentSettings, DsacSettings, SacSettings
+from jaxrl_flight.config.defaults import NAF_SWITCHES
+from jaxrl_flight.config.naf import NafSettings
 
 ActionKind = Literal["continuous", "discrete"]
 ENTRY_POINT_GROUP = "jaxrl_flight.agents"
@@ -24,6 +26,10 @@ AGENTS = {
     "dsac": AgentEntry("jaxrl_flight.agents.dsac:dsac", DsacSettings, "b747", ("continuous",)),
     "sac": AgentEntry(
         "jaxrl_flight.agents.sac:sac", SacSettings, "Pendulum-v1", ("continuous", "discrete")
+    ),
+    **dict.fromkeys(
+        NAF_SWITCHES,
+        AgentEntry("jaxrl_flight.agents.naf:naf", NafSettings, "awake", ("continuous",)),
     ),
 }
 _BUILT_IN = frozenset(AGENTS)

@@ -11,9 +11,14 @@ from jaxrl_flight.types import PyTree
 
 class Episode(NamedTuple):
     total_reward: jax.Array
+    """Less any `info["forfeit"]`, by which an environment charges for ending early."""
     length: jax.Array
     terminated: jax.Array
     ended: jax.Array
+    outcomes: dict[str, jax.Array]
+    """The last step's value of each entry of `info` that the environment lists in `outcomes`."""
+    first_observation: PyTree = None
+    last_observation: PyTree = None
 
 
 class _Rollout(NamedTuple):
@@ -50,7 +55,9 @@ class ClosedLoop(NamedTuple):
     def _start(self, key: jax.Array) -> _Rollout:
         reset_key, step_key = jax.random.split(key)
         observation, env_state = self.env.reset(reset_key, self.env_params)
-        episode = Episode(jnp.zeros(()), jnp.int32(0), jnp.array(False), jnp.array(False))
+        no = jnp.array(False)
+        outcomes = dict.fromkeys(getattr(self.env, "outcomes", ()), no)
+        episode = Episode(jnp.zeros(()), jnp.int32(0), no, no, outcomes, observation, observation)
         return _Rollout(step_key, env_state, observation, self.controller.initial_memory(), episode)
 
     def _step(self, rollout: _Rollout) -> tuple[_Rollout, dict[str, jax.Array]]:
@@ -64,8 +71,13 @@ class ClosedLoop(NamedTuple):
             action,
             self.env_params,
         )
-        after = Episode(
-            before.total_reward + reward, before.length + 1, terminated, terminated | truncated
+        after = before._replace(
+            total_reward=before.total_reward + reward - info.get("forfeit", 0),
+            length=before.length + 1,
+            terminated=terminated,
+            ended=terminated | truncated,
+            outcomes={name: info[name] for name in before.outcomes},
+            last_observation=info["final_observation"],
         )
         episode = jax.tree.map(lambda old, new: jnp.where(before.ended, old, new), before, after)
         return _Rollout(rollout.key, env_state, observation, memory, episode), info

@@ -28,6 +28,6 @@ def play_on_host(
         policy.reset()
         while not (reading.terminated or reading.truncated):
             reading = machine.step(np.asarray(policy(reading.observation)))
-            total, length = total + reading.reward, length + 1
+            total, length = total + reading.reward - reading.forfeit, length + 1
         played.append((total, length, reading.terminated, True))
-    return Episode._make(map(np.array, zip(*played, strict=True)))
+    return Episode._make([*map(np.array, zip(*played, strict=True)), {}, None, None])

@@ -36,5 +36,6 @@ def fold_window(window: Window, gamma: jax.Array | float) -> Batch:
         bootstrap_observation=last.next_observation,
         next_observation=first.next_observation,
         terminated=first.terminated,
+        weight=jnp.ones_like(reward),
         extras=first.extras,
     )

@@ -1,4 +1,4 @@
-"""A ring of whole transitions, drawn uniformly."""
+"""A ring of whole transitions, drawn uniformly or read where priorities point."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -59,10 +59,32 @@ class UniformReplay:
         first_rows, envs = (
             draw(key) if valid is None else self._draw_valid(valid, rows_written, draw, key)
         )
+        return self._windows(storage, rows_written, first_rows, envs, length)
+
+    def newest_slots(self, rows_written: jax.Array) -> jax.Array:
+        """The slots of the last row written. Slots count through the storage row by row."""
+        return (rows_written - 1) % self.num_rows * self.num_envs + jnp.arange(self.num_envs)
+
+    def read(
+        self, storage: Transition, rows_written: jax.Array, slots: jax.Array, length: int
+    ) -> Window:
+        """The windows that start at `slots`."""
+        positions, envs = jnp.divmod(slots, self.num_envs)
+        age = (rows_written - 1 - positions) % self.num_rows
+        return self._windows(storage, rows_written, rows_written - 1 - age, envs, length)
+
+    def _windows(
+        self,
+        storage: Transition,
+        rows_written: jax.Array,
+        first_rows: jax.Array,
+        envs: jax.Array,
+        length: int,
+    ) -> Window:
         rows = first_rows + jnp.arange(length)[:, None]
         transitions = jax.tree.map(lambda leaf: leaf[rows % self.num_rows, envs], storage)
         usable = rows < rows_written
-        if valid is not None:
+        if storage.valid is not None:
             usable &= transitions.valid
         return Window(transitions._replace(valid=None), usable)
 

@@ -7,12 +7,16 @@ from typing import Any, Self
 import jax
 import numpy as np
 
+from envs_jax import InputError
+from envs_jax.settings.awake import AwakeSettings
 from envs_jax.settings.b747 import B747Settings
 from jaxrl_flight.config import Config
 from jaxrl_flight.evaluation.rollouts import Episode
 from jaxrl_flight.evaluation.scoring import play_on_host, play_traced
 from jaxrl_flight.policy.controller import Policy
 from jaxrl_flight.reports.pitch_steps import PitchSteps
+from jaxrl_flight.reports.steering import SteeringReport
+from jaxrl_flight.reports.tables import TaskReport, TextTable
 from jaxrl_flight.runs.loading import TrainedRun
 from jaxrl_flight.runs.setup import Environment
 from jaxrl_flight.training.environments import TracedEnv
@@ -27,13 +31,14 @@ class SeedScore:
     episodes: int
     mean_return: float
     return_standard_error: float
+    mean_length: float
     termination_rate: float
 
 
 @dataclass(frozen=True)
 class Assessment:
     scores: list[SeedScore]
-    pitch_steps: PitchSteps | None
+    task: TaskReport | None
 
     @classmethod
     def of(
@@ -42,6 +47,7 @@ class Assessment:
         environment: Environment,
         episodes: int,
         played_in: Config | None = None,
+        svd_rank: int | None = None,
     ) -> Self:
         """Every seed, of any run, meets the same episodes.
 
@@ -57,15 +63,36 @@ class Assessment:
                     episodes=episodes,
                     mean_return=float(played.total_reward.mean()),
                     return_standard_error=float(played.total_reward.std() / np.sqrt(episodes)),
+                    mean_length=float(played.length.mean()),
                     termination_rate=float(played.terminated.mean()),
                 )
             )
         env = (played_in or run.config).env
+        if isinstance(env, AwakeSettings) and isinstance(environment, TracedEnv):
+            return cls(scores, SteeringReport.play(run, environment, episodes, svd_rank))
+        if svd_rank:
+            raise InputError("--svd-rank does nothing outside the environment awake")
         return cls(scores, PitchSteps.fly(run, env) if isinstance(env, B747Settings) else None)
 
+    def tables(self, in_full: bool) -> list[TextTable]:
+        rows = [
+            (
+                f"seed {score.seed}",
+                f"{score.checkpoint_env_steps:,}",
+                f"{score.episodes:,}",
+                f"{score.mean_return:.2f} ± {score.return_standard_error:.2f}",
+                f"{score.mean_length:.4g}",
+                f"{100 * score.termination_rate:.1f} %",
+            )
+            for score in self.scores
+        ]
+        headings = ("", "from step", "episodes", "return ± s.e.", "length", "terminated")
+        table = TextTable("Deterministic policy, on episodes that did not pick it", headings, rows)
+        return [table, *(self.task.tables(in_full) if self.task else [])]
+
     def as_json(self) -> dict[str, Any]:
-        steps = {"pitch_steps": self.pitch_steps.as_json()} if self.pitch_steps else {}
-        return {"held_out": [vars(score) for score in self.scores], **steps}
+        task = self.task.as_json() if self.task else {}
+        return {"held_out": [vars(score) for score in self.scores], **task}
 
 
 def _player(

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from envs_jax.settings.b747 import B747Settings
 from jaxrl_flight.evaluation.b747 import QUICK_START, Flight, PitchStep, StepTest, fly_tuned_pid
 from jaxrl_flight.evaluation.step_response import StepResponse
+from jaxrl_flight.reports.pitch_plot import PID_LABEL, plot_step_response
+from jaxrl_flight.reports.tables import TextTable
 from jaxrl_flight.runs.loading import TrainedRun
 
-PID_LABEL = "tuned PID"
+STEP_HEADINGS = ("overshoot", "5 % settling", "static error", "chatter")
 
 # ±1° to ±8°, by halves of a degree, each starting at every half second from 0.5 s to 4 s.
 SWEEP = tuple(
@@ -39,14 +42,47 @@ class PitchSteps:
         first, *rest = fly_tuned_pid(env, steps)
         return cls(quick_start | {PID_LABEL: first}, sweep_worst | {PID_LABEL: _worst(rest)})
 
+    def tables(self, in_full: bool) -> list[TextTable]:
+        quick_start = TextTable(
+            "A 5° step of pitch, with TensorAeroSpace's step_response return",
+            ("", "return", *STEP_HEADINGS),
+            [
+                (label, f"{flight.step_response_return:.2f}", *_step_cells(flight.response))
+                for label, flight in self.quick_start.items()
+            ],
+        )
+        sweep = TextTable(
+            "The worst over steps of ±1° to ±8°, at 0.5 s to 4 s",
+            ("", *STEP_HEADINGS),
+            [(label, *_step_cells(response)) for label, response in self.sweep_worst.items()],
+        )
+        return [quick_start, sweep] if in_full else [quick_start]
+
+    def plot(self, folder: Path, agent_name: str) -> None:
+        *agents, pid = self.quick_start.values()
+        plot_step_response(agents, pid, agent_name, folder / "step_response.png")
+
     def as_json(self) -> dict[str, Any]:
-        return {
+        figures = {
             label: {
                 "quick_start": {"return": flight.step_response_return} | _figures(flight.response),
                 "sweep_worst": _figures(self.sweep_worst[label]),
             }
             for label, flight in self.quick_start.items()
         }
+        return {"pitch_steps": figures}
+
+
+def _step_cells(response: StepResponse | None) -> Sequence[str]:
+    if response is None:
+        return ("passed 20°",)
+    settling_s = response.settling_time_s
+    return (
+        f"{response.overshoot_percent:.2f} %",
+        f"{settling_s:.2f} s" if math.isfinite(settling_s) else "never",
+        f"{response.static_error:.3f}°",
+        f"{response.chatter:.1e}",
+    )
 
 
 def _worst(flights: Sequence[Flight]) -> StepResponse | None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from jaxrl_flight.config import Config
 from jaxrl_flight.reports.assessment import Assessment
-from jaxrl_flight.reports.plots import plot_learning_curve, plot_step_response
+from jaxrl_flight.reports.plots import plot_learning_curve
 from jaxrl_flight.runs.folder import RunFolder, write_whole
 
 
@@ -29,6 +29,5 @@ def write_report(
     write_whole(folder.path / "summary.json", json.dumps(summary, indent=2) + "\n")
     title = f"{config.agent_name} on {config.env_name}"
     plot_learning_curve(folder.metrics_file, title, folder.path / "learning_curve.png")
-    if assessment and assessment.pitch_steps:
-        path = folder.path / "step_response.png"
-        plot_step_response(assessment.pitch_steps, config.agent_name, path)
+    if assessment and assessment.task:
+        assessment.task.plot(folder.path, config.agent_name)

@@ -111,14 +111,19 @@ class Driver:
         """Evaluate, add the rows of metrics.csv, and keep any policy that is the best so far."""
         program, plan, iteration = self._program, self._plan, self.iteration
         metrics = jax.device_get(self._means(self.state.tally))
-        scores, terminated = np.full((2, len(program.seeds)), np.nan)
+        names = ["return", "length", *(f"{end}_rate" for end in ("termination", *program.outcomes))]
+        evaluated = dict.fromkeys(
+            [f"eval_{name}" for name in names], np.full(len(program.seeds), np.nan)
+        )
         changes = {}
         # Evaluating during offline updates would pick a policy by stepping the environment.
         if program.config.run.eval_episodes and iteration >= plan.offline_iterations:
-            episodes = program.evaluate(self.state)
-            scores, terminated = np.mean([episodes.total_reward, episodes.terminated], axis=-1)
+            played = program.evaluate(self.state)
+            outcomes = (played.outcomes[name] for name in program.outcomes)
+            means = np.mean([played.total_reward, played.length, played.terminated, *outcomes], -1)
+            evaluated = dict(zip(evaluated, means, strict=True))
             before = np.asarray(self.state.diverged_at)
-            changes["diverged_at"] = np.where(before | np.isfinite(scores), before, iteration)
+            changes["diverged_at"] = np.where(before | np.isfinite(means[0]), before, iteration)
         # A report at the budget's end must leave the state as a longer run has it there.
         if plan.next_due(iteration - 1, plan.eval_iterations) == iteration:
             changes["tally"] = jax.tree.map(np.zeros_like, self.state.tally)
@@ -127,15 +132,14 @@ class Driver:
 
         clock = {"env_steps": plan.env_steps(iteration), "updates": plan.updates(iteration)}
         counts = {f"machine_{name}": count for name, count in program.counts.items()}
-        metrics = {"eval_return": scores, "eval_termination_rate": terminated, **metrics}
         rows = [
             {"seed": int(program.seeds[index]), **clock}
-            | {name: float(values[index]) for name, values in metrics.items()}
+            | {name: float(values[index]) for name, values in (evaluated | metrics).items()}
             | counts
             for index in np.flatnonzero(np.asarray(self.state.diverged_at) == 0)
         ]
         self._store.add_rows(self.state, rows)
-        self._store.save_if_best(self.state, scores)
+        self._store.save_if_best(self.state, evaluated["eval_return"])
         return rows
 
     def _check_some_seed_is_sound(self) -> None:

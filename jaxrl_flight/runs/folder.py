@@ -21,7 +21,8 @@ CONTENTS = (
     "metrics.csv",
     "summary.json",
     "checkpoints",
-    "data.npz",
+    "inputs",
+    "steering.png",
     "transitions.npz",
     "learning_curve.png",
     "step_response.png",
@@ -70,7 +71,7 @@ class RunFolder:
 
     @property
     def data_file(self) -> Path:
-        return self.path / "data.npz"
+        return self._copy_of("data", "")
 
     @property
     def transitions_file(self) -> Path:
@@ -105,9 +106,28 @@ class RunFolder:
         return Config(**read_config_file(self.config_file))
 
     def write_config(self, config: Config) -> None:
-        """The file names the folder's own copy of the data, so the folder stands alone."""
-        own_data = {"data": self.data_file.name} if config.run.data else {}
-        write_whole(self.config_file, as_toml(config.to_dict() | own_data))
+        """The file names the folder's own copies of its inputs, so the folder stands alone."""
+        own = RunFolder(Path()).with_own_files(config)
+        write_whole(self.config_file, as_toml(own.to_dict()))
+
+    def with_own_files(self, config: Config) -> Config:
+        """`config`, reading the folder's copies in place of the files that it names."""
+        files = config.input_files.items()
+        return config.with_files({name: str(self._copy_of(name, path)) for name, path in files})
+
+    def keep_copies(self, config: Config) -> None:
+        """Of the environment's files. Logged data is stored once it has been read."""
+        for name, path in config.input_files.items():
+            copy = self._copy_of(name, path)
+            copy.parent.mkdir(exist_ok=True)
+            if name != "data":
+                with replacing(copy) as partial:
+                    partial.write_bytes(Path(path).read_bytes())
+
+    def _copy_of(self, setting: str, path: str) -> Path:
+        # The suffixes say how to read it, as in .tfs.gz.
+        name = setting.removeprefix("env.") + "".join(Path(path).suffixes)
+        return self.path / "inputs" / ("data.npz" if setting == "data" else name)
 
 
 @contextmanager

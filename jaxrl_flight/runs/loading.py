@@ -33,7 +33,8 @@ def open_checkpoint(folder: RunFolder, name: str) -> tuple[CheckpointSlot, dict[
         raise InputError(f"{folder.path} has no {name!r} checkpoint yet{others}")
     about = slot.read_about()
     spaces = pydantic.TypeAdapter(Spaces).validate_python(about["spaces"])
-    return slot, about, Learner.build(Config.from_checkpoint(about["config"]), spaces)
+    config = folder.with_own_files(Config.from_checkpoint(about["config"]))
+    return slot, about, Learner.build(config, spaces)
 
 
 def state_shapes(learner: Learner) -> LearnerState:

@@ -28,6 +28,9 @@ class Program(ABC):
     Seeds, budget, data and traced settings are arguments, so new values compile nothing either.
     """
 
+    outcomes: tuple[str, ...] = ()
+    """The ways in which the environment's episodes end, if it tells them apart."""
+
     def __init__(self, setup: Setup, pieces: Pieces) -> None:
         self.setup, self.pieces = setup, pieces
         self.config = config = setup.learner.config
@@ -59,6 +62,7 @@ class TracedProgram(Program):
     def __init__(self, setup: Setup, traced: TracedEnv) -> None:
         loop = Loop(setup.learner, Collector.for_plan(traced, setup.learner.plan))
         super().__init__(setup, loop)
+        self.outcomes = getattr(traced.env, "outcomes", ())
         episodes = self.config.run.eval_episodes or 0
 
         def evaluate(params: PyTree, key: jax.Array) -> Episode:

@@ -54,6 +54,11 @@ def open_environment_for(
         yield environment
 
 
+def may_interrupt(environment: Environment) -> bool:
+    """With machines, only while one is called: anywhere else it could lose their transitions."""
+    return isinstance(environment, TracedEnv) or any(machine.in_call for machine in environment)
+
+
 def spaces_of(environment: Environment) -> Spaces:
     return environment.spaces if isinstance(environment, TracedEnv) else environment[0].spaces
 
@@ -76,7 +81,7 @@ class Setup:
             if jax.tree.leaves(shapes.replay.extras):
                 raise InputError(f"{config.agent_name} learns from extras, which --data lacks")
             if Path(run.data).is_dir():
-                table = EarlierRun.open(run.data, learner).transitions()
+                table = EarlierRun.open(run.data, learner).transitions(config)
             else:
                 table = read_table(Path(run.data))
             inputs = inputs._replace(data=table.as_transitions(spaces, config.plan.action_hold))

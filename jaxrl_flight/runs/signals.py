@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -10,11 +10,11 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 @contextmanager
-def stop_requests(received: list[int]) -> Iterator[None]:
-    """Collects the signals in `received`. A second Ctrl-C interrupts at once."""
+def stop_requests(received: list[int], may_interrupt: Callable[[], bool]) -> Iterator[None]:
+    """Collects the signals in `received`. A second Ctrl-C interrupts, if it may."""
 
     def note(number: int, frame: FrameType | None) -> None:
-        if number == signal.SIGINT and number in received:
+        if number == signal.SIGINT and number in received and may_interrupt():
             raise KeyboardInterrupt
         received.append(number)
 

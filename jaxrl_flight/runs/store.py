@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from datetime import datetime
 from typing import Any
 
 import jax
@@ -31,8 +32,10 @@ class RunStore:
         about = latest.read_about() if latest.exists() else {}
         if about:
             _check_resumable(config, about)
-        elif program.setup.data is not None:
-            write_table(program.setup.data, folder.data_file)
+        else:
+            folder.keep_copies(config)
+            if program.setup.data is not None:
+                write_table(program.setup.data, folder.data_file)
         folder.write_config(config)
         program.counts.update(about.get("counts", {}))
         self.reported_at: int = about.get("reported_at", 0)
@@ -81,7 +84,11 @@ class RunStore:
         learner, iteration = self._program.setup.learner, int(state.iteration)
         if learner.plan.env_steps(iteration):
             table = replay_as_table("the replay", state.learner.replay, learner, iteration)
-            write_table(table, self._folder.transitions_file)
+            path, latest = self._folder.transitions_file, self._slots["latest"]
+            if not latest.exists() or latest.read_about()["iteration"] < iteration:
+                # A resume would go back before these, and must not write over them.
+                path = path.with_stem(f"{path.stem}-{datetime.now():%Y%m%d-%H%M%S}")
+            write_table(table, path)
 
     def _save(
         self, name: str, state: TrainState, seeds: np.ndarray, scores: Any, **trees: PyTree
@@ -106,7 +113,11 @@ def _sound(state: TrainState) -> np.ndarray:
 
 
 def _check_resumable(config: Config, about: dict[str, Any]) -> None:
-    check_same_run(config, Config.from_checkpoint(about["config"]), ignored=PATH_SETTINGS)
+    check_same_run(
+        config,
+        Config.from_checkpoint(about["config"]),
+        ignored=(*PATH_SETTINGS, *config.input_files),
+    )
     if config.plan.total_iterations < about["iteration"]:
         raise InputError(
             f"total_steps = {config.run.total_steps:,}, but the run has already made "

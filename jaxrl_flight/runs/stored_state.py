@@ -1,5 +1,6 @@
 """A run's training state as the items of its latest checkpoint, which other runs read too."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -10,25 +11,27 @@ import numpy as np
 from envs_jax import InputError
 from jaxrl_flight.config import Config
 from jaxrl_flight.config.defaults import NOT_INHERITED
+from jaxrl_flight.config.layers import flattened
 from jaxrl_flight.runs.checkpoints import CheckpointSlot
 from jaxrl_flight.runs.data.table import Table
 from jaxrl_flight.runs.folder import RunFolder
 from jaxrl_flight.runs.loading import open_checkpoint, state_shapes
 from jaxrl_flight.training.environments import check_same_spaces
-from jaxrl_flight.training.learner import Learned, Learner
+from jaxrl_flight.training.learner import Learned, Learner, LearnerState
 from jaxrl_flight.training.loop import TrainState
 from jaxrl_flight.types import PyTree, Transition
 
 
 def as_items(state: TrainState) -> dict[str, PyTree]:
-    learned, carry, replay = state.learner
-    rest = state._replace(learner=None)._asdict() | {"carry": carry}  # type: ignore[arg-type]
+    learned, carry, replay, priorities = state.learner
+    rest = state._asdict() | {"learner": (carry, priorities)}
     return {"learned": learned, "replay": replay, "loop": rest}
 
 
 def read_state(slot: CheckpointSlot, shapes: TrainState) -> TrainState:
     items = {name: slot.read_tree(name, tree) for name, tree in as_items(shapes).items()}
-    learner = type(shapes.learner)(items["learned"], items["loop"].pop("carry"), items["replay"])
+    carry, priorities = items["loop"]["learner"]
+    learner = LearnerState(items["learned"], carry, items["replay"], priorities)
     return TrainState(**items["loop"] | {"learner": learner})
 
 
@@ -73,7 +76,18 @@ class EarlierRun:
         steps = self.learner.plan.env_steps(self.about["iteration"])
         return np.flatnonzero([policy["env_steps"] == steps for policy in self.about["policies"]])
 
-    def transitions(self) -> Table:
+    def transitions(self, new: Config) -> Table:
+        before, now = (
+            flattened({"env": one.to_dict()["env"]}) for one in (self.learner.config, new)
+        )
+        if changed := [
+            name
+            for name in before | now
+            if before.get(name) != now.get(name) and name not in new.input_files
+        ]:
+            logging.getLogger("jaxrl_flight").warning(
+                "The transitions of %s were made with another %s", self.path, ", ".join(changed)
+            )
         replay = self.slot.read_tree("replay", state_shapes(self.learner).replay)
         iteration = self.about["iteration"]
         return replay_as_table(str(self.path), replay, self.learner, iteration, self.sound_seeds)

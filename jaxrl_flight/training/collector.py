@@ -94,7 +94,7 @@ class Collector:
                 state._replace(
                     env=env_state,
                     observation=flatten_observation(observation, spaces),
-                    episode_return=state.episode_return + reward,
+                    episode_return=state.episode_return + reward - info.get("forfeit", 0),
                     episode_length=state.episode_length + 1,
                 ),
                 row._replace(

@@ -48,6 +48,7 @@ class HostCollector:
                     self._observation[index] = reading.flat_observation
                     terminated[index], truncated[index] = reading.terminated, reading.truncated
                     reward[index] += reading.reward
+                    self._returns[index] -= reading.forfeit
                     self._lengths[index] += 1
                     if reading.terminated or reading.truncated:
                         break

@@ -6,12 +6,15 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
+from envs_jax import InputError
 from jaxrl_flight.agents import build_agent
 from jaxrl_flight.config import Config
 from jaxrl_flight.config.plan import Plan
 from jaxrl_flight.policy.controller import AgentController, PolicyParams
 from jaxrl_flight.policy.normaliser import Moments, rescale, standardise
+from jaxrl_flight.replay.drawing import Draw, Drawer
 from jaxrl_flight.replay.n_step import Window, fold_window
+from jaxrl_flight.replay.priorities import Priorities
 from jaxrl_flight.replay.uniform import UniformReplay
 from jaxrl_flight.types import (
     Agent,
@@ -22,7 +25,6 @@ from jaxrl_flight.types import (
     PyTree,
     Spaces,
     Transition,
-    select_rows,
 )
 
 
@@ -54,6 +56,7 @@ class LearnerState(NamedTuple):
     learned: Learned
     carry: PyTree
     replay: Transition
+    priorities: Priorities | None
 
 
 @dataclass(frozen=True)
@@ -108,7 +111,8 @@ class Learner:
         reward, flags = jnp.zeros(num_envs), jnp.zeros(num_envs, bool)
         valid = flags if self.config.on_host else None
         row = Transition(observation, action, reward, observation, flags, flags, extras, valid)
-        return LearnerState(learned, carry, self.replay.init(row))
+        priorities = Priorities.empty(self.plan.replay_capacity) if settings.prioritised else None
+        return LearnerState(learned, carry, self.replay.init(row), priorities)
 
     def choose(
         self,
@@ -129,8 +133,13 @@ class Learner:
         return state._replace(carry=carry), action, extras
 
     def record(self, state: LearnerState, row: Transition, iteration: jax.Array) -> LearnerState:
-        replay = self.replay.write(state.replay, row, self.rows_written(iteration))
-        return state._replace(learned=state.learned.having_seen(row), replay=replay)
+        rows, priorities = self.rows_written(iteration), state.priorities
+        return state._replace(
+            learned=state.learned.having_seen(row),
+            replay=self.replay.write(state.replay, row, rows),
+            priorities=priorities
+            and priorities.with_new(self.replay.newest_slots(rows + 1), row.valid),
+        )
 
     def rows_written(self, iterations: jax.Array) -> jax.Array:
         return jnp.maximum(0, iterations - self.plan.offline_iterations)
@@ -146,55 +155,53 @@ class Learner:
         """The state after this iteration's updates, the sums of their metrics, and their number."""
         ctx, rows = self._context(iteration, inputs.hyper), self.rows_written(iteration + 1)
 
-        def update(index: jax.Array, carried: tuple[PyTree, Metrics]) -> tuple[PyTree, Metrics]:
-            agent_state, sums = carried
-            sample_key, update_key = jax.random.split(jax.random.fold_in(key, index))
-            batch = self._batch(state, rows, sample_key, inputs)
-            agent_state, info = self.agent.update(
-                agent_state, batch, update_key, ctx._replace(updates=ctx.updates + index)
+        def update(index: jax.Array, carried: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
+            agent_state, priorities, sums = carried
+            now = _with_learning(state, agent_state, priorities)
+            at_update = ctx._replace(updates=ctx.updates + index)
+            *after, metrics = self._update(
+                now, rows, jax.random.fold_in(key, index), inputs, at_update
             )
-            return agent_state, jax.tree.map(jnp.add, sums, info.metrics)
+            return *after, jax.tree.map(jnp.add, sums, metrics)
 
         # A loop of no turns skips the warm-up's updates without the copies that `cond` makes.
         ready = ctx.offline | (rows >= self.plan.warmup_iterations) & has_experience
         count = jnp.where(ready, self.plan.updates_per_iteration, 0)
-        start = (state.learned.agent, self.zero_metrics(state, inputs))
-        agent_state, sums = jax.lax.fori_loop(0, count, update, start)
-        return state._replace(learned=state.learned._replace(agent=agent_state)), sums, count
+        start = (state.learned.agent, state.priorities, self.zero_metrics(state, inputs))
+        agent_state, priorities, sums = jax.lax.fori_loop(0, count, update, start)
+        return _with_learning(state, agent_state, priorities), sums, count
 
     def zero_metrics(self, state: LearnerState, inputs: Inputs) -> Metrics:
         """A zero for each metric that the agent reports."""
 
         def metrics(state: LearnerState) -> Metrics:
-            key, one = jax.random.key(0), jnp.int32(1)
-            batch, ctx = self._batch(state, one, key, inputs), self._context(one, inputs.hyper)
-            return self.agent.update(state.learned.agent, batch, key, ctx)[1].metrics
+            one = jnp.int32(1)
+            ctx = self._context(one, inputs.hyper)
+            return self._update(state, one, jax.random.key(0), inputs, ctx)[2]
 
         return {name: jnp.zeros(()) for name in jax.eval_shape(metrics, state)}
 
-    def _batch(self, state: LearnerState, rows: jax.Array, key: jax.Array, inputs: Inputs) -> Batch:
-        hyper, data, learned = inputs.hyper, inputs.data, state.learned
-        size, length = self.plan.batch_size, self.config.agent.n_step
-        steps, usable = self.replay.sample(state.replay, rows, key, size, length)
-        if data is not None:
-            count = len(data.reward)
-            logged = UniformReplay(count, 1).sample(
-                data, jnp.int32(count), jax.random.fold_in(key, 2**31), size, length
+    def _update(
+        self, state: LearnerState, rows: jax.Array, key: jax.Array, inputs: Inputs, ctx: Context
+    ) -> tuple[PyTree, Priorities | None, Metrics]:
+        sample_key, update_key = jax.random.split(key)
+        draw = self._drawer.draw(state.replay, state.priorities, inputs.data, rows, sample_key, ctx)
+        batch = _as_batch(draw, state.learned, ctx.hyper)
+        agent_state, info = self.agent.update(state.learned.agent, batch, update_key, ctx)
+        if state.priorities is None:
+            return agent_state, None, info.metrics
+        if info.errors is None:
+            raise InputError(
+                f"{self.config.agent_name} reports no errors, so it cannot be prioritised"
             )
-            share = jnp.where(rows == 0, 1, hyper.get("data_share", 0.0))
-            chosen = jnp.broadcast_to(jnp.arange(size) + 0.5 < share * size, (length, size))
-            steps, usable = select_rows(chosen, logged, Window(steps, usable))
-
-        reward = steps.reward
-        if "reward_clip" in hyper:
-            clipped = jnp.clip(reward, -hyper["reward_clip"], hyper["reward_clip"])
-            reward = jnp.where(steps.terminated, reward, clipped)
-        steps = steps._replace(
-            observation=standardise(steps.observation, learned.observation_moments),
-            next_observation=standardise(steps.next_observation, learned.observation_moments),
-            reward=rescale(reward, learned.reward_moments),
+        priorities = state.priorities.with_errors(
+            draw.slots, info.errors, ctx.hyper["priority_exponent"], kept=~draw.logged
         )
-        return fold_window(Window(steps, usable), hyper["gamma"])
+        return agent_state, priorities, info.metrics
+
+    @property
+    def _drawer(self) -> Drawer:
+        return Drawer(self.replay, self.plan.batch_size, self.config.agent.n_step)
 
     def _context(self, iteration: jax.Array, hyper: Hyper) -> Context:
         plan = self.plan
@@ -203,6 +210,27 @@ class Learner:
         return Context(
             hyper=hyper,
             updates=learning_iterations * plan.updates_per_iteration,
+            decisions=self.rows_written(iteration),
             warming_up=(learning_iterations == 0) & (self.config.run.init_from is None),
             offline=iteration < plan.offline_iterations,
         )
+
+
+def _with_learning(
+    state: LearnerState, agent: PyTree, priorities: Priorities | None
+) -> LearnerState:
+    return state._replace(learned=state.learned._replace(agent=agent), priorities=priorities)
+
+
+def _as_batch(draw: Draw, learned: Learned, hyper: Hyper) -> Batch:
+    steps, usable = draw.window
+    reward = steps.reward
+    if "reward_clip" in hyper:
+        clipped = jnp.clip(reward, -hyper["reward_clip"], hyper["reward_clip"])
+        reward = jnp.where(steps.terminated, reward, clipped)
+    steps = steps._replace(
+        observation=standardise(steps.observation, learned.observation_moments),
+        next_observation=standardise(steps.next_observation, learned.observation_moments),
+        reward=rescale(reward, learned.reward_moments),
+    )
+    return fold_window(Window(steps, usable), hyper["gamma"])._replace(weight=draw.weights)

@@ -1,5 +1,6 @@
 """A Gymnasium environment that may be a real machine: each call counts, and may go wrong."""
 
+import copy
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +30,7 @@ class Reading(NamedTuple):
     truncated: bool
     sound: bool
     """The reward, and the observations before and after the step, were all finite."""
+    forfeit: float = 0.0
 
 
 class Machine:
@@ -45,6 +47,7 @@ class Machine:
         shapes = {name: space.shape for name, space in declared.items()}
         self.spaces = describe(shapes, declared, env.action_space)
         self._bad_in_a_row = 0
+        self.in_call = False
 
     def reset(self, seed: int) -> Reading:
         """Reset again until there is a reading to act on."""
@@ -55,7 +58,7 @@ class Machine:
             self._blind = not np.isfinite(flat).all()
             self._note(bad=self._blind)
             if not self._blind:
-                self._latest = (observation, flat)
+                self._keep(observation, flat)
                 return Reading(*self._latest, 0.0, False, False, True)
             seed += 1
 
@@ -65,20 +68,30 @@ class Machine:
             raise MachineFailed("the policy gave a NaN, which was not sent to the environment")
         space = self.env.action_space
         with self._calling("steps"):
-            observation, reward, terminated, truncated, _ = self.env.step(
+            observation, reward, terminated, truncated, info = self.env.step(
                 int(action) if self.spaces.discrete else np.array(action, space.dtype)
             )
             flat = flatten_observation(observation, self.spaces, np)
             reward = np.asarray(reward, np.float32).item()
+            forfeit = float(info.get("forfeit", 0))
         was_blind, self._blind = self._blind, not np.isfinite(flat).all()
         bad = self._blind or not np.isfinite(reward)
         self._note(bad)
         if not self._blind:
-            self._latest = (observation, flat)
+            self._keep(observation, flat)
         reward = reward if np.isfinite(reward) else 0.0
         return Reading(
-            *self._latest, reward, bool(terminated), bool(truncated), not (bad or was_blind)
+            *self._latest,
+            reward,
+            bool(terminated),
+            bool(truncated),
+            not (bad or was_blind),
+            forfeit,
         )
+
+    def _keep(self, observation: PyTree, flat: np.ndarray) -> None:
+        # A copy, since a driver may write its next reading into the same array.
+        self._latest = (copy.deepcopy(observation), flat)
 
     def _note(self, bad: bool) -> None:
         self.counts["bad_readings"] += bad
@@ -94,11 +107,16 @@ class Machine:
             raise KeyboardInterrupt
         self.counts[count] += 1
         try:
+            self.in_call = True
             yield
-        except Exception as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # a driver may well call sys.exit
             raise MachineFailed(
                 f"the environment raised {type(error).__name__}: {error}"
             ) from error
+        finally:
+            self.in_call = False
 
 
 def reset_seed(*parts: int) -> int:

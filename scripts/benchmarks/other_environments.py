@@ -1,4 +1,4 @@
-"""The tables of docs/results.md for SAC and DSAC beyond the B747, each from five seeds."""
+"""The tables of docs/results.md for other libraries' environments, each from five seeds."""
 
 import argparse
 import json
@@ -19,6 +19,10 @@ CASES = {
     "brax": "--agent sac --env brax:inverted_pendulum",
     "furnace-sac": "--agent sac --env furnace:Furnace",
     "furnace-dsac": "--agent dsac --env furnace:Furnace",
+    **{
+        name: f"--agent {name} --env Pendulum-v1 --num-envs 1 --total-steps 40000"
+        for name in ("naf", "naf2", "per-naf", "per-naf2")
+    },
 }
 ONLINE = "--agent sac --num-envs 1 --total-steps 6000 --eval-every 100 --eval-episodes 200"
 ONLINE_CASES = (

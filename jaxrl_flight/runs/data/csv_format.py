@@ -4,13 +4,14 @@ import csv
 import itertools
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
-import numpy as np
 import pandas as pd
 
 from envs_jax import InputError
+from envs_jax.spreadsheet import Layout, as_numbers, read_cells
 from jaxrl_flight.runs.data.table import VECTORS, Table, field_named
 
 MAX_BYTES = 2**28
@@ -28,40 +29,32 @@ def write_csv(table: Table, file: IO[bytes]) -> None:
 
 
 def read_csv(path: Path) -> Table:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes. Use an NPZ file")
-    with path.open(encoding="utf-8-sig") as file:
-        title_lines, separator = _find_header(path, file)
-        file.seek(0)
-        for _ in range(title_lines):
-            file.readline()
-        try:
-            # As text and with no header, so that pandas guesses at nothing.
-            cells = pd.read_csv(
-                file, sep=separator, header=None, dtype=str, na_filter=False, skip_blank_lines=False
-            )
-        except pd.errors.ParserError as error:
-            reason = str(error).strip().rpartition("error: ")[2]
-            reason = re.sub(r"line (\d+)", lambda at: f"row {int(at[1]) + title_lines}", reason)
-            raise InputError(f"{path} is not a regular table. {reason}") from None
-    cells = cells.apply(lambda column: column.str.strip())
-    cells.index += title_lines + 1
+    cells = read_cells(path, lambda lines: _find_header(path, lines), MAX_BYTES)
     header, rows = cells.iloc[0], cells.iloc[1:]
     columns = _columns_of_fields(path, header)
     rows = rows[list(itertools.chain(*columns.values()))]
     rows = rows[(rows != "").any(axis=1) & (rows != header[rows.columns]).any(axis=1)]
-    numbers = _as_numbers(path, rows, header)
+    numbers = as_numbers(path, rows, header)
     fields = {name: numbers[positions].to_numpy(float) for name, positions in columns.items()}
-    return Table(str(path), fields, rows.index.to_numpy())
+    names = {name: header[positions].tolist() for name, positions in columns.items()}
+    return Table(str(path), fields, rows.index.to_numpy(), names)
 
 
-def _find_header(path: Path, file: IO[str]) -> tuple[int, str]:
+def _find_header(path: Path, lines: Iterable[str]) -> Layout:
     """How many lines come before the header, and what separates its names."""
-    for index, line in enumerate(itertools.islice(file, MAX_TITLE_LINES)):
-        for separator in SEPARATORS:
-            names = next(csv.reader([line], delimiter=separator), [])
-            if len({_parse_name(name)[0] for name in names} - {None}) >= 3:
-                return index, separator
+    # A title may name some fields too, so the line that names most is the header.
+    named = {
+        (index, separator): {
+            _parse_name(name) for name in next(csv.reader([line], delimiter=separator), [])
+        }
+        for index, line in enumerate(itertools.islice(lines, MAX_TITLE_LINES))
+        for separator in SEPARATORS
+    }
+    counts = {
+        layout: sum(field is not None for field, _ in names) for layout, names in named.items()
+    }
+    if max(counts.values(), default=0) >= 3:
+        return max(counts, key=counts.__getitem__)
     raise InputError(
         f"{path} has no header. Name its columns observation_0, …, action_0, …, reward, "
         "next_observation_0, …, terminated and truncated"
@@ -87,31 +80,3 @@ def _columns_of_fields(path: Path, header: pd.Series) -> dict[str, list[int]]:
             if number not in numbered:
                 raise InputError(f"{path} has no column '{field}_{number}'")
     return {field: [at for _, at in sorted(numbered.items())] for field, numbered in found.items()}
-
-
-def _as_numbers(path: Path, cells: pd.DataFrame, header: pd.Series) -> pd.DataFrame:
-    def refuse(faulty: pd.DataFrame, reason: str) -> None:
-        if faulty.any(axis=None):
-            row, column = np.argwhere(faulty.to_numpy())[0]
-            raise InputError(
-                f"{path}, column {header[cells.columns[column]]}, row {cells.index[row]}: "
-                f"{cells.iat[row, column]!r} {reason}"
-            )
-
-    def matching(pattern: str) -> pd.DataFrame:
-        return cells.apply(lambda column: column.str.contains(pattern)).astype(bool)
-
-    commas = matching(",")
-    if commas.any(axis=None):
-        if matching(r"\.").any(axis=None):
-            refuse(commas, "has a comma, and the file has points too. Use one decimal mark only")
-        if commas.equals(matching(r"^-?[1-9]\d{0,2}(?:,\d{3})+$")):
-            refuse(commas, "could have a decimal comma or a thousands mark. Use a decimal point")
-
-    def parse(column: pd.Series) -> pd.Series:
-        plain = column.str.lower().str.replace(",", ".").str.replace("−", "-")
-        return pd.to_numeric(plain.replace({"true": "1", "false": "0"}), errors="coerce")
-
-    numbers = cells.apply(parse)
-    refuse(numbers.isna(), "should be a number")
-    return numbers

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from envs_jax import InputError
 from jaxrl_flight.runs.data.csv_format import read_csv, write_csv
 from jaxrl_flight.runs.data.npz_format import read_npz, write_npz
 from jaxrl_flight.runs.data.table import Table
@@ -13,12 +12,7 @@ WRITERS = {".npz": write_npz, ".csv": write_csv}
 
 def read_table(path: Path) -> Table:
     """Anything but an NPZ file is read as delimited text."""
-    try:
-        return read_npz(path) if path.suffix.lower() == ".npz" else read_csv(path)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8, or as NPZ") from None
+    return read_npz(path) if path.suffix.lower() == ".npz" else read_csv(path)
 
 
 def write_table(table: Table, path: Path) -> None:

@@ -1,7 +1,7 @@
 """Logged transitions as a table of numbers, whichever file they came from."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -43,6 +43,7 @@ class Table:
     fields: Mapping[str, np.ndarray]
     row_numbers: np.ndarray | None = None
     """What the source calls each row, if that is not its index."""
+    column_names: Mapping[str, Sequence[str]] | None = None
 
     @classmethod
     def from_transitions(
@@ -94,8 +95,9 @@ class Table:
             found = f"{self.source}: {name} has {len(values):,} rows of width {values.shape[1]}"
             if len(values) != len(self):
                 raise InputError(f"{found}, but reward has {len(self):,} rows")
-            if values.shape[1] != widths.get(name, 1):
-                raise InputError(f"{found}; this environment needs width {widths.get(name, 1)}")
+            if values.shape[1] != (width := widths.get(name, 1)):
+                columns = f": {name}_0 to {name}_{width - 1}" if width > 1 else ""
+                raise InputError(f"{found}; this environment needs width {width}{columns}")
             self._require(name, np.abs(values) <= np.finfo(np.float32).max, "a finite number")
             if name in ("terminated", "truncated"):
                 self._require(name, (values == 0) | (values == 1), "0 or 1")
@@ -121,6 +123,7 @@ class Table:
             row, column = np.argwhere(~sound)[0]
             number = row if self.row_numbers is None else self.row_numbers[row]
             label = f"{name}_{column}" if name in VECTORS else name
+            label = self.column_names[name][column] if self.column_names else label
             raise InputError(
                 f"{self.source}, column {label}, row {number}: "
                 f"{self.fields[name][row, column]:g} should be {wanted}"

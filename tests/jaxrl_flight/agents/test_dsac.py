@@ -24,6 +24,9 @@ TRACED_CHANGES = {
     "decay_updates": 10,
     "final_rate_share": 0.9,
     "gradient_clip": 1e-3,
+    "weight_decay": 1.0,
+    "priority_exponent": 0.1,
+    "importance_exponent": 0.0,
     "polyak": 0.5,
     "target_update_interval": 3,
     "alpha": 1.0,
@@ -58,6 +61,7 @@ OF_THE_LOOP = {
     "replay_capacity",
     "action_hold",
     "n_step",
+    "prioritised",
     "normalise_observations",
     "normalise_rewards",
     "offline_updates",
@@ -68,7 +72,9 @@ OF_THE_LOOP = {
 
 def agent_and_context(**settings):
     config = jf.Config(**tiny(agent=settings))
-    return build_agent(config, SPACES), Context(default_hyper(config), jnp.int32(0), False, False)
+    return build_agent(config, SPACES), Context(
+        default_hyper(config), jnp.int32(0), jnp.int32(0), False, False
+    )
 
 
 def random_batch():
@@ -76,7 +82,16 @@ def random_batch():
     observation, following = np.float32(random.normal(size=(2, 16, 4)))
     action, reward = np.float32(random.uniform(-1, 1, (16, 1))), np.float32(random.normal(size=16))
     ended = np.arange(16) < 4
-    return Batch(observation, action, reward, np.float32(0.9 * ~ended), following, following, ended)
+    return Batch(
+        observation,
+        action,
+        reward,
+        np.float32(0.9 * ~ended),
+        following,
+        following,
+        ended,
+        np.ones(16, np.float32),
+    )
 
 
 def action_after_learning(**settings):
@@ -98,7 +113,13 @@ def test_no_setting_is_left_unchecked():
 
 
 def test_every_traced_setting_changes_the_policy_within_one_compilation():
-    optional = {"actor_learning_rate": 1e-3, "reward_clip": 9.0, "risk_distortion": "cvar"}
+    optional = {
+        "actor_learning_rate": 1e-3,
+        "reward_clip": 9.0,
+        "weight_decay": 0.0,
+        "prioritised": True,
+        "risk_distortion": "cvar",
+    }
     train = jf.make_train(tiny(agent=optional | {"decay_updates": 30}))
     assert set(train.hyper) == set(TRACED_CHANGES)
     learn = jax.jit(lambda hyper: train.loop.policy_params(train(KEY, hyper)[0]))

@@ -1,6 +1,7 @@
 import pytest
 
 from jaxrl_flight import Config, InputError
+from jaxrl_flight.cli.flags import parse_settings
 from jaxrl_flight.config.files import MAX_FILE_BYTES, as_toml, read_config_file
 
 
@@ -101,3 +102,18 @@ def test_paths_in_a_file_start_at_its_folder(tmp_path):
     (tmp_path / "sub").mkdir()
     (path := tmp_path / "sub" / "config.toml").write_text('data = "logged.csv"')
     assert Config(**read_config_file(path)).run.data == str(tmp_path / "sub" / "logged.csv")
+
+
+def test_a_new_distortion_does_not_keep_the_old_measure():
+    cautious = Config(agent={"risk_distortion": "cvar"}).to_dict()
+    config = parse_settings(["--agent.risk-distortion", "wang"], cautious, "", "")
+    assert config.agent.risk_measure == -0.75
+
+
+def test_data_is_used_under_the_settings_of_a_run_that_had_none():
+    agent = Config(**Config(agent="sac").to_dict() | {"data": "logged.npz"}).agent
+    assert agent.offline_updates >= 10_000 and agent.data_share == 0.5
+
+
+def test_another_sample_time_keeps_the_length_of_a_flight():
+    assert Config(env=Config().env.amended({"dt": 0.005})).env.number_time_steps == 3200

@@ -1,4 +1,5 @@
 import json
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import jaxrl_flight as jf
 from jaxrl_flight.cli import main
+from jaxrl_flight.runs.store import RunStore
 from tests.probes import Rig
 from tests.support import tiny_on
 
@@ -34,7 +36,7 @@ def test_every_call_is_counted_and_none_is_spent_on_evaluation():
 
 
 def test_evaluation_on_request_is_counted_and_ends_the_training_episode():
-    counts = jf.run_training(on_rig({"eval_every": 22}), "run").machine_counts
+    counts = jf.run_training(on_rig({"eval_every": 22}, nan_steps=[25]), "run").machine_counts
     assert (counts["steps"], counts["eval_steps"], counts["eval_resets"]) == (90, 50, 10)
     assert (Rig.newest.steps, Rig.newest.resets) == (counts["steps"], counts["resets"])
     assert pd.read_csv("run/metrics.csv").eval_return.tolist() == [5, 5]
@@ -56,7 +58,7 @@ def test_a_dead_sensor_stops_the_run():
 
 
 def test_an_error_loses_nothing_and_the_run_resumes(capsys):
-    with pytest.raises(jf.RunFailed, match=r"OSError: interlock tripped\. All 27 steps"):
+    with pytest.raises(jf.RunFailed, match=r"SystemExit: interlock tripped\. All 27 steps"):
         jf.run_training(on_rig(fail_at=28), "run")
     assert saved_steps() == list(range(1, 28)) and Rig.newest.closed
 
@@ -73,6 +75,27 @@ def test_ctrl_c_makes_no_further_step_and_loses_none():
 
     assert main(["record", "run", "--out", "log.csv", "--env.fail-at", "8"]) == 1
     assert pd.read_csv("log.csv").next_observation_0.tolist() == list(range(1, 8))
+
+
+def test_a_second_ctrl_c_does_not_abort_the_save(monkeypatch):
+    save = RunStore.save_latest
+
+    def interrupted_save(store, state):
+        signal.raise_signal(signal.SIGINT)
+        save(store, state)
+
+    monkeypatch.setattr(RunStore, "save_latest", interrupted_save)
+    with pytest.raises(jf.RunInterrupted, match="saved at step 17"):
+        jf.run_training(on_rig(interrupt_at=17), "run")
+
+
+def test_transitions_outlive_a_divergence_under_a_name_that_no_resume_writes():
+    settings = on_rig()
+    settings["agent"]["learning_rate"] = 1e38
+    with pytest.raises(jf.RunFailed, match="NaN"):
+        jf.run_training(settings, "run")
+    [kept] = Path("run").glob("transitions-*.npz")
+    assert len(np.load(kept)["reward"]) == Rig.newest.steps
 
 
 def test_make_train_says_what_to_use_instead():

@@ -31,10 +31,12 @@ class Spy:
             "time": batch.observation[:, 0].mean(),
             "logged_share": jnp.mean(batch.action < 0),
             "offline": ctx.offline,
+            "weighted_time": jnp.average(batch.observation[:, 0], weights=batch.weight),
             "clock": ctx.updates - state,
             "noise": jax.random.uniform(key),
         }
-        return state + 1, UpdateInfo({name: jnp.float32(value) for name, value in seen.items()})
+        metrics = {name: jnp.float32(value) for name, value in seen.items()}
+        return state + 1, UpdateInfo(metrics, errors=batch.observation[:, 0] + 1)
 
 
 @pytest.fixture
@@ -78,3 +80,13 @@ def test_data_comes_alone_and_then_as_its_share(spy_on):
     np.testing.assert_allclose(seen["logged_share"], [1] * 3 + [0.25] * 20)
     assert seen["env_steps"].tolist() == [0, 0, 0, *range(2, 41, 2)]
     assert state.learner.carry.tolist() == [20, 20] and not seen["clock"].any()
+
+
+def test_any_agent_that_reports_errors_can_be_prioritised(spy_on):
+    plain = {"normalise_observations": False, "warmup_steps": 10, "replay_capacity": 10}
+    _, seen = spy_on(prioritised=True, priority_exponent=1.0, decay_updates=32, **plain)
+    # The error is the time plus 1. The newest row has time 4, and the largest priority as well.
+    assert seen["time"][-1] == pytest.approx((2 + 6 + 12 + 20) / 15, abs=0.03)
+    # By the end beta is nearly 1, so the weights undo that bias.
+    assert seen["weighted_time"][-1] == pytest.approx(2, abs=0.05)
+    assert seen["weighted_time"][9] > 2.2

@@ -46,6 +46,7 @@ FORMS = {
     "letter case and spaces": CLEAN.upper().replace("_", " ").replace(",", ", "),
     "short names from 1": CLEAN.replace("observation_1", "obs2").replace("observation_0", "obs1"),
     "title and blank rows": 'Rig 4; "reward" test;;\n\n' + GERMAN.replace("\n", "\n;;;;;;;\n\n"),
+    "a title that names fields": "Observations, actions, rewards\n" + CLEAN,
     "words for flags": CLEAN.replace(",1,0\n", ",TRUE,False\n"),
     "another order and column": "\n".join(
         ",".join(["note", *reversed(line.split(","))]) for line in CLEAN.splitlines()
@@ -83,6 +84,8 @@ FAULTS = {
     "Expected 8 fields in row 5, saw 9": "title\n" + CLEAN.replace("7.5", "7,5"),
     "one decimal mark": GERMAN.replace(";2;", ";2.000;"),
     "thousands mark": f'{HEADER}\n1,2,3,"1,250",5,6,0,0',
+    "column obs2, row 2: inf": FORMS["short names from 1"].replace("-2", "inf"),
+    "field larger": "x" * 200_000,
     "no transitions": HEADER,
     "no header": "\n".join(ROWS),
     "every 4 environment steps": f"{HEADER},action_hold\n{ROWS[0]},4",

@@ -1,0 +1,36 @@
+"""Arrays of numbers in an NPZ file."""
+
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from envs_jax.settings import InputError
+
+
+def read_arrays(
+    path: Path, wanted: Callable[[str], object], max_bytes: int
+) -> dict[str, np.ndarray]:
+    """The arrays whose names are `wanted`. Nothing is unpickled."""
+    try:
+        with zipfile.ZipFile(path) as packed:
+            if sum(entry.file_size for entry in packed.infolist()) > max_bytes:
+                raise InputError(f"{path} unpacks to more than the limit of {max_bytes:,} bytes")
+        with np.load(path, allow_pickle=False) as archive:
+            return {name: _numbers(path, name, archive) for name in archive.files if wanted(name)}
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise InputError(f"{path} is not a whole NPZ file: {error}") from None
+
+
+def _numbers(path: Path, name: str, archive: np.lib.npyio.NpzFile) -> np.ndarray:
+    try:
+        values = np.atleast_1d(archive[name])
+    except ValueError:  # it holds objects, which would have to be unpickled
+        values = np.array([None])
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{path}: {name} should be a plain array of numbers")
+    return values

@@ -1,0 +1,1 @@
+"""Steering a beam through a transfer line: its optics, and the task."""

@@ -1,0 +1,140 @@
+"""The steering task: change the correctors' kicks until the monitors read the target orbit."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from gymnax.environments import environment, spaces
+
+from envs_jax.beamline.line import Line
+
+CM_PER_M = 100.0
+# `build` refuses scales that accept fewer than 1 draw in 100, so this is never reached in practice.
+MAX_START_DRAWS = 4000
+
+
+class SteeringState(struct.PyTreeNode):
+    time: jax.Array
+    kicks_rad: jax.Array
+    hit_wall: jax.Array
+
+
+class SteeringParams(struct.PyTreeNode):
+    max_steps_in_episode: int
+    response_matrix: jax.Array
+    """In m/rad, monitors by correctors."""
+    action_scale: float
+    action_limit: float
+    corrector_limit: float
+    start_scale: float
+    initial_kicks: jax.Array | None
+    target_orbit_cm: jax.Array
+    live_monitors: jax.Array
+    monitor_noise_cm: float
+    success_rms_cm: float
+    wall_cm: float
+    start_limit_cm: float
+    solved_starts: bool
+    wall_terminates: bool
+
+    def orbit_cm(self, kicks_rad: jax.Array) -> jax.Array:
+        """Where the beam truly is at each monitor."""
+        return CM_PER_M * jnp.matmul(self.response_matrix, kicks_rad, precision="highest")
+
+    def error_cm(self, kicks_rad: jax.Array) -> jax.Array:
+        """What monitors without noise would read."""
+        return (self.orbit_cm(kicks_rad) - self.target_orbit_cm) * self.live_monitors
+
+    def rms_cm(self, readings_cm: jax.Array) -> jax.Array:
+        return jnp.sqrt(jnp.sum(readings_cm**2, axis=-1) / jnp.sum(self.live_monitors))
+
+    def limited(self, kicks_rad: jax.Array) -> jax.Array:
+        return jnp.clip(kicks_rad, -self.corrector_limit, self.corrector_limit)
+
+    def start_faults(self, kicks_rad: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Whether a start is too far out, and whether it leaves nothing to steer."""
+        solved = self.rms_cm(self.error_cm(kicks_rad)) <= self.success_rms_cm
+        too_far = jnp.abs(self.orbit_cm(kicks_rad)).max() > self.start_limit_cm
+        return too_far, solved & jnp.logical_not(self.solved_starts)
+
+
+class Steering(environment.Environment):
+    """Observes each monitor's distance from the target in cm, and pays minus their RMS."""
+
+    outcomes = ("success", "wall", "time_limit")
+    """The entries of `info` of which one is true at the end of an episode."""
+
+    def __init__(self, line: Line, params: SteeringParams) -> None:
+        self.line, self._params = line, params
+
+    @property
+    def name(self) -> str:
+        return "awake"
+
+    @property
+    def default_params(self) -> SteeringParams:
+        return self._params
+
+    @property
+    def num_actions(self) -> int:
+        return len(self.line.correctors)
+
+    def action_space(self, params: SteeringParams) -> spaces.Box:
+        return spaces.Box(-1.0, 1.0, (self.num_actions,))
+
+    def observation_space(self, params: SteeringParams) -> spaces.Box:
+        return spaces.Box(-jnp.inf, jnp.inf, (len(self.line.monitors),))
+
+    def reset_env(self, key: jax.Array, params: SteeringParams) -> tuple[jax.Array, SteeringState]:
+        start_key, noise_key = jax.random.split(key)
+        kicks = params.initial_kicks
+        if kicks is None:
+            kicks = self._draw_start(start_key, params)
+        state = SteeringState(jnp.int32(0), kicks, jnp.array(False))
+        return self.observe(noise_key, state, None, params), state
+
+    def step_env(
+        self, key: jax.Array, state: SteeringState, action: jax.Array, params: SteeringParams
+    ) -> tuple[jax.Array, SteeringState, jax.Array, jax.Array, dict[str, Any]]:
+        action = jnp.clip(
+            jnp.asarray(action, jnp.float32), -params.action_limit, params.action_limit
+        )
+        kicks = params.limited(state.kicks_rad + params.action_scale * action)
+        state = state.replace(time=state.time + 1, kicks_rad=kicks)
+        readings = self.observe(key, state, action, params)
+        rms = params.rms_cm(readings)
+        wall = jnp.abs(params.orbit_cm(kicks)).max() > params.wall_cm
+        success = (rms < params.success_rms_cm) & ~wall
+        steps_left = params.max_steps_in_episode - state.time
+        info = {
+            "success": success,
+            "wall": wall,
+            "time_limit": (steps_left <= 0) & ~success & ~wall,
+            "rms_cm": rms,
+            # A sum of costs would favour ending early at the wall. Scores so charge the steps
+            # that were left, each as dearly as any orbit inside the wall could cost.
+            "forfeit": wall * steps_left * (params.wall_cm + jnp.abs(params.target_orbit_cm).max()),
+        }
+        terminated = success | (wall & params.wall_terminates)
+        return readings, state.replace(hit_wall=wall), -rms, terminated, info
+
+    def is_truncated(self, state: SteeringState, params: SteeringParams) -> jax.Array:
+        """Values go on through the wall, so a learner gains nothing by hitting it."""
+        at_wall = state.hit_wall & jnp.logical_not(params.wall_terminates)
+        return super().is_truncated(state, params) | at_wall
+
+    def observe(
+        self, key: jax.Array, state: SteeringState, action: Any, params: SteeringParams
+    ) -> jax.Array:
+        noise_cm = params.monitor_noise_cm * jax.random.normal(key, params.live_monitors.shape)
+        return params.error_cm(state.kicks_rad) + noise_cm * params.live_monitors
+
+    def _draw_start(self, key: jax.Array, params: SteeringParams) -> jax.Array:
+        def draw(carried: tuple[Any, ...]) -> tuple[Any, ...]:
+            unit = jax.random.normal(jax.random.fold_in(key, carried[0]), (self.num_actions,))
+            kicks = params.limited(params.start_scale * unit)
+            return carried[0] + 1, kicks, jnp.logical_or(*params.start_faults(kicks))
+
+        first = (jnp.int32(0), jnp.zeros(self.num_actions), jnp.array(True))
+        return jax.lax.while_loop(lambda c: c[2] & (c[0] < MAX_START_DRAWS), draw, first)[1]

@@ -1,0 +1,80 @@
+"""Settings of the `awake` environment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+
+from envs_jax.settings.checking import InputError, Numbers, Settings
+
+# "recorded" is the public simulator of this line as it stood in 2025.
+RULES: dict[str, dict[str, Any]] = {
+    "default": {"action_scale": 3e-4, "clip_actions": True, "max_steps": 50},
+    "recorded": {"action_scale": 1e-3, "clip_actions": False, "max_steps": 100},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class AwakeSettings(Settings):
+    """Steer the beam of CERN's AWAKE electron line, or of your own transfer line."""
+
+    file_fields: ClassVar = ("twiss", "response_matrix")
+
+    plane: Literal["horizontal", "vertical"] = "horizontal"
+    """The plane to steer."""
+    twiss: str | None = None
+    """A MAD-X TFS twiss file of a transfer line. None: the AWAKE line."""
+    response_matrix: str | None = None
+    """In place of optics, a measured matrix in m/rad, monitors by correctors, as CSV or NPZ."""
+    monitors: tuple[str, ...] = ("*",)
+    """Patterns for the names of the monitors to use, such as 'BPM.*'."""
+    correctors: tuple[str, ...] = ("*",)
+    """Patterns for the names of the correctors to use."""
+
+    rules: Literal["default", "recorded"] = "default"
+    """With recorded, a start may be solved already, and the wall terminates."""
+    action_scale: PositiveFloat | None = None
+    """The change of kick in rad for an action of 1. None: 3e-4, or 1e-3 with rules=recorded."""
+    clip_actions: bool | None = None
+    """Clip actions to ±1. None: yes, except with rules=recorded."""
+    max_steps: Annotated[int, Field(ge=1, lt=2**31)] | None = None
+    """The time limit. None: 50, or 100 with rules=recorded."""
+    success_rms_cm: PositiveFloat = 0.2
+    """The beam is steered once the RMS of the readings is below this."""
+    wall_cm: PositiveFloat = 3.0
+    """The beam hits the wall if it is further out than this at any monitor."""
+    start_limit_cm: PositiveFloat = 2.0
+    """A start is drawn again if the beam is further out than this at any monitor."""
+    start_scale: PositiveFloat | None = None
+    """The spread in rad of each kick at the start. None: action_scale."""
+    initial_kicks: Numbers | None = None
+    """Start every episode from these kicks in rad, and draw none."""
+
+    monitor_noise_cm: NonNegativeFloat = 0.0
+    """The spread of Gaussian noise on each reading."""
+    dead_monitors: tuple[NonNegativeInt, ...] = ()
+    """Monitors, counted from 0, that read zero and are left out of the RMS."""
+    corrector_limit: PositiveFloat | None = None
+    """The largest kick in rad that a corrector can give."""
+    target_orbit_cm: Numbers | None = None
+    """Where the beam should be at each monitor. Readings are taken from it. None: zero."""
+
+    def resolved(self) -> Self:
+        if self.twiss and self.response_matrix:
+            raise InputError("give env.twiss or env.response_matrix, not both")
+        if self.response_matrix and (self.monitors, self.correctors) != (("*",), ("*",)):
+            raise InputError("env.response_matrix has no names to match: leave out the patterns")
+        if not self.success_rms_cm < self.start_limit_cm <= self.wall_cm:
+            raise InputError(
+                "env.success_rms_cm, env.start_limit_cm and env.wall_cm should rise in that order, "
+                f"not be {self.success_rms_cm}, {self.start_limit_cm} and {self.wall_cm}"
+            )
+        rules = RULES[self.rules]
+        return replace(self, **{name: rules[name] for name in rules if getattr(self, name) is None})
+
+    def amended(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        followed = dict.fromkeys(RULES[self.rules]) if "rules" in changes else {}
+        if {*self.file_fields} & {*changes}:
+            followed |= dict.fromkeys(self.file_fields)
+        return super().amended(followed | dict(changes))

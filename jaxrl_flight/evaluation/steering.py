@@ -1,0 +1,69 @@
+"""The classical ways to steer a beam, and chance."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from envs_jax.beamline.steering import CM_PER_M, Steering, SteeringParams
+
+# Large enough to rise above a monitor's noise, and small enough to keep off the wall.
+PROBE_ACTION = 0.5
+
+
+class LinearSteering:
+    """action = gain · readings, scaled down as a whole where it would pass ±1."""
+
+    def initial_memory(self) -> None:
+        return None
+
+    def step(
+        self, params: jax.Array, memory: None, observation: jax.Array
+    ) -> tuple[None, jax.Array]:
+        action = jnp.matmul(params, observation, precision="highest")
+        return memory, action / jnp.maximum(1, jnp.abs(action).max())
+
+
+@dataclass(frozen=True)
+class RandomSteering:
+    """Uniform actions. Its parameters are the key of one episode."""
+
+    action_size: int
+
+    def initial_memory(self) -> jax.Array:
+        return jnp.int32(0)
+
+    def step(
+        self, params: jax.Array, memory: jax.Array, observation: jax.Array
+    ) -> tuple[jax.Array, jax.Array]:
+        key = jax.random.fold_in(params, memory)
+        return memory + 1, jax.random.uniform(key, (self.action_size,), minval=-1)
+
+
+def svd_gain(response: np.ndarray, rank: int) -> np.ndarray:
+    """−V·Σ⁻¹·Uᵀ over the `rank` strongest modes of the readings' response to actions."""
+    left, values, right = np.linalg.svd(response, full_matrices=False)
+    used = (np.arange(len(values)) < rank) & (values > 1e-6 * values[0])
+    return np.asarray(-(right[used].T / values[used]) @ left[:, used].T, np.float32)
+
+
+def model_response(params: SteeringParams) -> np.ndarray:
+    """In cm for each unit of action. It knows which monitors are dead."""
+    live = np.asarray(params.live_monitors)[:, None]
+    return CM_PER_M * params.action_scale * np.asarray(params.response_matrix, float) * live
+
+
+def probed_response(env: Steering, params: SteeringParams, key: jax.Array) -> np.ndarray:
+    """The same from the readings alone, in one interaction for each corrector.
+
+    Each probe also takes the previous one back. The readings have the monitors' noise.
+    """
+    reset_key, *keys = jax.random.split(key, 1 + env.num_actions)
+    first, state = env.reset_env(reset_key, params)
+    probes = PROBE_ACTION * np.eye(env.num_actions, dtype=np.float32)
+    step, columns = jax.jit(env.step_env), []
+    for key, action in zip(keys, np.diff(probes, axis=0, prepend=np.float32(0)), strict=True):
+        readings, state, *_ = step(key, state, action, params)
+        columns.append((readings - first) / PROBE_ACTION)
+    return np.array(columns, float).T

@@ -1,0 +1,50 @@
+"""The picture of a steering run."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from jaxrl_flight.reports.plots import AGENT_COLOUR, DOTS_PER_INCH, draw_seeds
+
+ORBITS_SHOWN = 20
+MM_PER_CM = 10
+
+
+class Orbits(NamedTuple):
+    """Readings as [episode, monitor]."""
+
+    before_cm: np.ndarray
+    after_cm: np.ndarray
+    live_monitors: np.ndarray
+    success_rms_cm: float
+
+
+def plot_steering(orbits: Orbits, metrics_file: Path, agent_name: str, path: Path) -> None:
+    """Orbits before and after, their RMS, and the length of episodes as training went on."""
+    figure = Figure(figsize=(13, 4), layout="constrained")
+    orbit, rms, length = figure.subplots(1, 3)
+    live = np.flatnonzero(orbits.live_monitors)
+    before, after = (MM_PER_CM * readings[:, live] for readings in orbits[:2])
+    sizes = np.sqrt(np.mean(np.square([before, after]), axis=-1))
+    for index, (label, colour) in enumerate((("before", "tab:gray"), ("after", AGENT_COLOUR))):
+        shown = (before, after)[index][:ORBITS_SHOWN]
+        orbit.plot(live, shown.T, ".-", color=colour, alpha=0.6, linewidth=1)[0].set_label(label)
+        rms.hist(
+            sizes[index], np.linspace(0, sizes.max(), 50), color=colour, alpha=0.7, label=label
+        )
+    rms.axvline(MM_PER_CM * orbits.success_rms_cm, color="black", linestyle="--", label="success")
+    orbit.set(title=f"{len(shown)} orbits", xlabel="monitor", ylabel="distance from target (mm)")
+    orbit.xaxis.set_major_locator(MaxNLocator(integer=True))
+    rms.set(title="RMS at an episode's start and end", xlabel="RMS (mm)", ylabel="episodes")
+
+    draw_seeds(length, pd.read_csv(metrics_file), "episode_length", "eval_length")
+    length.set(title="Episode length", xlabel="interactions", ylabel="steps", ylim=(0, None))
+    for axes in figure.axes:
+        axes.grid(alpha=0.3)
+        axes.legend()
+    figure.suptitle(f"{agent_name} steering the beam", parse_math=False)
+    figure.savefig(path, dpi=DOTS_PER_INCH)
