@@ -31,7 +31,7 @@ class _Status:
         # Without evaluation, the training episodes' return is all there is.
         for name, note in (("episode_return", " in training"), ("eval_return", "")):
             if values := [row[name] for row in progress.rows if not math.isnan(row[name])]:
-                self._return = f"{statistics.median(values):.2f}{note}"
+                self._return = f"{statistics.median(values):.4g}{note}"
         plan, iteration = self._plan, progress.iteration
         bad = f"  {progress.bad_readings:,} NaN readings left out" * (progress.bad_readings > 0)
         return (

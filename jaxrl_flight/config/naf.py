@@ -27,11 +27,11 @@ class NafSettings(AgentSettings):
 
     exploration: Literal["gaussian", "ou"] = "gaussian"
     """Noise that is new at each step, or Ornstein-Uhlenbeck noise, which wanders."""
-    noise_std: NonNegativeFloat = 1.0
+    noise_std: NonNegativeFloat = 0.5
     """Its first spread, where actions span ±1."""
     noise_half_life: PositiveFloat = 200.0
     """After n decisions in each environment, the spread is noise_std / (1 + n / this)."""
-    min_noise_std: NonNegativeFloat = 0.2
+    min_noise_std: NonNegativeFloat = 0.1
     """Its floor."""
     ou_reversion: Share = 0.15
     """The share of Ornstein-Uhlenbeck noise that is forgotten at each step."""

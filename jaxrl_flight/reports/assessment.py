@@ -80,7 +80,7 @@ class Assessment:
                 f"seed {score.seed}",
                 f"{score.checkpoint_env_steps:,}",
                 f"{score.episodes:,}",
-                f"{score.mean_return:.2f} ± {score.return_standard_error:.2f}",
+                f"{score.mean_return:.4g} ± {score.return_standard_error:.2g}",
                 f"{score.mean_length:.4g}",
                 f"{100 * score.termination_rate:.1f} %",
             )

@@ -161,7 +161,8 @@ def _check_one_environment(runs: Sequence[_Run], differing: Sequence[str]) -> No
             first = runs[0]
             other = next(run for run in runs if run.settings.get(name) != first.settings.get(name))
             raise InputError(
-                f"the runs are not on one environment: {name} is {first.settings.get(name)!r:.60} in "
+                f"the runs are not on one environment: {name} is "
+                f"{first.settings.get(name)!r:.60} in "
                 f"{first.path}, and {other.settings.get(name)!r:.60} in {other.path}"
             )
 
