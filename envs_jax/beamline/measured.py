@@ -45,24 +45,36 @@ def _from_npz(path: Path) -> np.ndarray:
 
 def _from_text(path: Path) -> np.ndarray:
     cells = read_cells(path, lambda lines: _find_numbers(path, lines), MAX_BYTES)
-    cells = cells.loc[(cells != "").any(axis=1), (cells != "").any(axis=0)]
-    # pandas and spreadsheets label rows and columns by their numbers.
-    if _counts(cells.iloc[0]):
-        cells = cells.iloc[1:]
-    labels = cells.iloc[:, 0]
-    if _counts(labels) or parse_numbers(labels).isna().all():
-        cells = cells.iloc[:, 1:]
+    filled = np.flatnonzero((cells != "").any(axis=0))
+    # An empty column between others stays, to be refused: it would renumber the correctors.
+    cells = cells[(cells != "").any(axis=1)].iloc[:, filled[0] : filled[-1] + 1]
+    cells = _without_labels(path, cells)
     if cells.empty:
         raise InputError(f"{path} has labels, but no matrix")
     return as_numbers(path, cells, {column: column + 1 for column in cells.columns}).to_numpy(float)
 
 
+def _without_labels(path: Path, cells: pd.DataFrame) -> pd.DataFrame:
+    top, left = cells.iloc[0], cells.iloc[:, 0]
+    if parse_numbers(top[:1]).isna().all() and len(top) > 2 and _counts(top[1:]):
+        # Numbered columns after a corner, as pandas writes them.
+        cells, left = cells.iloc[1:], left[1:]
+    elif parse_numbers(left).notna().any() or (len(left) > 1 and left.nunique() == 1):
+        for kind, texts in (("row", top), ("column", left)):
+            if len(texts) > 2 and _counts(texts):
+                raise InputError(
+                    f"{path}: the first {kind}, {', '.join(texts[:3])}, …, could be labels or "
+                    "responses. Delete it, or write its numbers with a decimal point"
+                )
+        return cells
+    for row, label in left[left.str.fullmatch(r"(?i)(totals?|sum|mean|average)\W*")].items():
+        raise InputError(f"{path}, row {row}: {label!r} is no monitor. Delete that row")
+    return cells.iloc[:, 1:]
+
+
 def _counts(texts: pd.Series) -> bool:
-    """Whether they go 0, 1, 2, … or 1, 2, 3, …, after a corner that is no number."""
-    words = texts.tolist()[int(not texts.iloc[0].isdigit()) :]
-    return len(words) > 1 and any(
-        words == [str(first + index) for index in range(len(words))] for first in (0, 1)
-    )
+    """Whether they go 0, 1, 2, … or 1, 2, 3, …"""
+    return any(texts.tolist() == [str(first + n) for n in range(len(texts))] for first in (0, 1))
 
 
 def _find_numbers(path: Path, lines: Iterable[str]) -> Layout:

@@ -39,6 +39,9 @@ def test_an_archive_makes_an_environment_that_is_not_square():
         ("n/a,n/a,1.5\n1.5,2,3\n", "column 1, row 1: 'n/a'"),
         ("1.5,0\n2,inf\n", "monitor 1 to corrector 1 is not finite"),
         ("1.5,0\n1,2,3\n", "Expected 2 fields in row 2"),
+        ("1.5,,0\n2,,3\n", "column 2, row 1: ''"),
+        ("0,1,2\n1.5,2,3\n", "first row, 0, 1, 2, …, could be labels"),
+        ("BPM.1,1.5,2\nTotal,1.5,2\n", "row 2: 'Total' is no monitor"),
         ("a,b\n", "no row of numbers"),
     ],
 )
