@@ -13,6 +13,16 @@ def pytest_configure(config):
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _compile_quickly(request):
+    """Most tests spend their time compiling. A module that trains at length sets LEARNS."""
+    import jax
+
+    jax.config.update(
+        "jax_disable_most_optimizations", not getattr(request.module, "LEARNS", False)
+    )
+
+
 @pytest.fixture(autouse=True)
 def _away_from_the_checkout(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -27,9 +27,9 @@ def _leave_as_text(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
         return _text_spec("BOOL", "*", lambda words: " ".join(words) or "true")
     if info.type_origin is Literal:
         return _text_spec("{" + ",".join(get_args(info.type)) + "}", 1, " ".join)
-    return (
-        _text_spec(info.type.__name__.upper(), 1, " ".join) if info.type in (int, float) else None
-    )
+    if info.type in (int, float):
+        return _text_spec(info.type.__name__.upper(), 1, " ".join)
+    return None
 
 
 def _text_spec(
@@ -79,9 +79,8 @@ def parse_settings(
         _refuse(unknown[0], defaults)
     # Only what was typed goes on top, so that what follows from it can still follow.
     typed = {word[2:].partition("=")[0].replace("-", "_") for word in arguments if word[:2] == "--"}
-    layer = {name: value for name, value in vars(parsed).items() if name in typed} | {
-        "env": env_flags
-    }
+    layer = {name: value for name, value in vars(parsed).items() if name in typed}
+    layer["env"] = env_flags
     for table in classes:
         settings = vars(getattr(parsed, table))
         layer[table] = {name: settings[name] for name in settings if f"{table}.{name}" in typed}

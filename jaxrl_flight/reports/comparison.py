@@ -73,7 +73,7 @@ class _Run:
             metrics = pd.read_csv(folder.metrics_file).drop_duplicates(
                 ["seed", "env_steps"], keep="last"
             )
-            summary = json.loads((folder.path / "summary.json").read_bytes())
+            summary = json.loads(folder.summary_file.read_bytes())
         except (OSError, ValueError, KeyError) as error:
             raise InputError(
                 f"{path} has not finished, or its files have changed: {error}"

@@ -26,7 +26,7 @@ def write_report(
         **({"machine": dict(machine_counts)} if machine_counts else {}),
         **(assessment.as_json() if assessment else {}),
     }
-    write_whole(folder.path / "summary.json", json.dumps(summary, indent=2) + "\n")
+    write_whole(folder.summary_file, json.dumps(summary, indent=2) + "\n")
     title = f"{config.agent_name} on {config.env_name}"
     plot_learning_curve(folder.metrics_file, title, folder.path / "learning_curve.png")
     if assessment and assessment.task:

@@ -97,9 +97,8 @@ class Driver:
         if self.iteration == save_at or (self._program.config.on_host and overdue):
             self._store.save_latest(self.state)
             self._saved_at_s = time.monotonic()
-        report(
-            Progress(self.iteration, rows, self.divergences, self._program.counts["bad_readings"])
-        )
+        bad_readings = self._program.counts["bad_readings"]
+        report(Progress(self.iteration, rows, self.divergences, bad_readings))
 
         # Warm-up iterations are far cheaper than later ones, and say nothing of their pace.
         first_learning = plan.offline_iterations + plan.warmup_iterations - 1
@@ -111,10 +110,9 @@ class Driver:
         """Evaluate, add the rows of metrics.csv, and keep any policy that is the best so far."""
         program, plan, iteration = self._program, self._plan, self.iteration
         metrics = jax.device_get(self._means(self.state.tally))
-        names = ["return", "length", *(f"{end}_rate" for end in ("termination", *program.outcomes))]
-        evaluated = dict.fromkeys(
-            [f"eval_{name}" for name in names], np.full(len(program.seeds), np.nan)
-        )
+        rates = [f"eval_{end}_rate" for end in ("termination", *program.outcomes)]
+        blank = np.full(len(program.seeds), np.nan)
+        evaluated = dict.fromkeys(["eval_return", "eval_length", *rates], blank)
         changes = {}
         # Evaluating during offline updates would pick a policy by stepping the environment.
         if program.config.run.eval_episodes and iteration >= plan.offline_iterations:

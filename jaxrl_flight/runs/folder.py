@@ -66,6 +66,10 @@ class RunFolder:
         return self.path / "metrics.csv"
 
     @property
+    def summary_file(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 

@@ -32,6 +32,7 @@ class RunStore:
         about = latest.read_about() if latest.exists() else {}
         if about:
             _check_resumable(config, about)
+            folder.summary_file.unlink(missing_ok=True)  # it stands for a finished run
         else:
             folder.keep_copies(config)
             if program.setup.data is not None:

@@ -44,11 +44,12 @@ class Learned(NamedTuple):
     reward_moments: Moments | None
 
     def having_seen(self, rows: Transition) -> Self:
-        observations, rewards = self.observation_moments, self.reward_moments
+        def including(moments: Moments | None, values: jax.Array) -> Moments | None:
+            return None if moments is None else moments.including(values, rows.valid)
+
         return self._replace(
-            observation_moments=observations
-            and observations.including(rows.observation, rows.valid),
-            reward_moments=rewards and rewards.including(rows.reward, rows.valid),
+            observation_moments=including(self.observation_moments, rows.observation),
+            reward_moments=including(self.reward_moments, rows.reward),
         )
 
 
@@ -90,11 +91,8 @@ class Learner:
         return PolicyParams(self.agent.policy_params(learned.agent), learned.observation_moments)
 
     def init(self, key: jax.Array, inputs: Inputs) -> LearnerState:
-        settings, num_envs, size = (
-            self.config.agent,
-            self.plan.num_envs,
-            self.spaces.observation_size,
-        )
+        settings, num_envs = self.config.agent, self.plan.num_envs
+        size = self.spaces.observation_size
         agent_state, carry = self.agent.init(key, inputs.hyper)
         learned = Learned(
             agent_state,
@@ -134,11 +132,12 @@ class Learner:
 
     def record(self, state: LearnerState, row: Transition, iteration: jax.Array) -> LearnerState:
         rows, priorities = self.rows_written(iteration), state.priorities
+        if priorities is not None:
+            priorities = priorities.with_new(self.replay.newest_slots(rows + 1), row.valid)
         return state._replace(
             learned=state.learned.having_seen(row),
             replay=self.replay.write(state.replay, row, rows),
-            priorities=priorities
-            and priorities.with_new(self.replay.newest_slots(rows + 1), row.valid),
+            priorities=priorities,
         )
 
     def rows_written(self, iterations: jax.Array) -> jax.Array:

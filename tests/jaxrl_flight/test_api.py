@@ -15,6 +15,7 @@ from jaxrl_flight.cli import main
 from tests.probes import Nested
 from tests.support import identical, tiny_on
 
+LEARNS = True
 SMALL = {"name": "sac", "actor_layers": [32, 32], "decay_updates": 6000}
 
 

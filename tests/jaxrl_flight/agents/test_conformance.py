@@ -14,11 +14,12 @@ import jaxrl_flight as jf
 from jaxrl_flight.config.registry import all_agents
 from jaxrl_flight.policy.normaliser import standardise
 from tests.driving import drive, program_for
-from tests.support import documented_agents, identical, leaves
+from tests.support import documented_agents, identical
 
 sys.modules["documented_agents"] = module = types.ModuleType("documented_agents")
 exec(documented_agents(), vars(module))
 
+LEARNS = True
 CASES = [(name, kind) for name, entry in all_agents().items() for kind in entry.actions]
 WHERE_THE_AGENT_HAS_THEM = {"alpha": 0.0, "tune_alpha": False, "polyak": 0.1}
 KINDS_OF_EPISODE = jnp.eye(3)
@@ -84,16 +85,21 @@ def test_a_resumed_run_is_the_same_run(trained, tmp_path):
 
 
 def test_the_functions_are_pure_under_jit_and_vmap(trained):
-    """One seed's iteration, compiled alone, gives what it gives beside another."""
+    """A seed's result depends on its own state alone: not on its neighbour, or on earlier calls."""
     program, state = trained
-    until = int(state.iteration) + 1
-    together, _ = program.advance(jax.tree.map(jnp.copy, state), until)
-    second = jax.tree.map(lambda leaf: leaf[1], state._replace(iteration=None))
+    until = int(state.iteration) + 3
+
+    def advanced(order):
+        seeds = jax.tree.map(lambda leaf: leaf[np.array(order)], state._replace(iteration=None))
+        start = seeds._replace(iteration=jnp.copy(state.iteration))
+        return learned_by_seed(program.advance(start, until)[0])
+
+    (first, second), (_, second_again) = advanced([0, 1]), advanced([1, 1])
+    assert identical(second, second_again) and not identical(first, second)
+
+    def one_seed(key):
+        inputs = program.setup.inputs
+        return program.pieces.advance(program.pieces.init(key, inputs), until, inputs)
+
     with jax.checking_leaks():
-        alone = jax.jit(program.pieces.advance)(
-            second._replace(iteration=state.iteration), until, program.setup.inputs
-        )
-    params = [program.pieces.policy_params(one) for one in (together, alone)]
-    for both, one in zip(*map(leaves, params), strict=True):
-        np.testing.assert_allclose(both[1], one, atol=1e-3)
-    assert not identical(*learned_by_seed(state))
+        assert not jax.make_jaxpr(one_seed)(jax.random.key(0)).effects

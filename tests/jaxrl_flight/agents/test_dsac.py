@@ -178,7 +178,13 @@ def test_step_size_falls_to_its_floor_and_stays():
 
 def test_naming_a_distortion_is_enough_for_caution():
     def learn(distortion):
-        agent = {"critic_layers": [32, 32], "decay_updates": 2500, "learning_rate": 0.01}
+        agent = {
+            "actor_layers": [16],
+            "critic_layers": [32],
+            "batch_size": 64,
+            "decay_updates": 2000,
+            "learning_rate": 0.01,
+        }
         train = jf.make_train({"agent": agent | {"risk_distortion": distortion}}, env=Gamble())
         state, metrics = jax.jit(train)(KEY)
         return train.policy(state)([0.0, 0.5]).item(), metrics["entropy"][-10:].mean()

@@ -17,6 +17,7 @@ from jaxrl_flight.cli.flags import parse_settings
 from jaxrl_flight.runs.folder import RunFolder
 from tests.support import ROOT, tiny
 
+LEARNS = True
 TRAIN = [sys.executable, ROOT / "scripts" / "train.py"]
 
 
