@@ -75,7 +75,9 @@ def without_idle_devices(line: Line) -> Line:
     ):
         if not used.all():
             dropped = ", ".join(np.array(names)[~used])
-            logging.getLogger("envs_jax").warning("Leaving out %s: %s", what, dropped)
+            logging.getLogger("envs_jax").warning(
+                "Leaving out %s: %s. Settings count only the others", what, dropped
+            )
     return Line(
         np.array(line.monitors)[seeing].tolist(),
         np.array(line.correctors)[moving].tolist(),

@@ -54,7 +54,7 @@ class AwakeSettings(Settings):
     monitor_noise_cm: NonNegativeFloat = 0.0
     """The spread of Gaussian noise on each reading."""
     dead_monitors: tuple[NonNegativeInt, ...] = ()
-    """Monitors, counted from 0, that read zero and are left out of the RMS."""
+    """Monitors, counted from 0 among those in use, that read zero and are left out of the RMS."""
     corrector_limit: PositiveFloat | None = None
     """The largest kick in rad that a corrector can give."""
     target_orbit_cm: Numbers | None = None
@@ -76,5 +76,5 @@ class AwakeSettings(Settings):
     def amended(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         followed = dict.fromkeys(RULES[self.rules]) if "rules" in changes else {}
         if {*self.file_fields} & {*changes}:
-            followed |= dict.fromkeys(self.file_fields)
+            followed |= dict.fromkeys(self.file_fields) | {"monitors": ("*",), "correctors": ("*",)}
         return super().amended(followed | dict(changes))

@@ -80,6 +80,8 @@ def check_fields(cls: type[SettingsT], values: Mapping[str, Any], prefix: str = 
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0])
+        if first["type"] == "tuple_type":  # one value, where there may be several
+            return check_fields(cls, values | {name: [values[name]]}, prefix)
         given = f" = {reprlib.repr(values[name])}" if name in values else ""
         reason = first["msg"].removeprefix("Value error, ")
         reason = re.sub(r"^\w+ should", "it should", reason).replace(" after validation", "")

@@ -11,6 +11,7 @@ NAF_SWITCHES = {
 
 _NAF_ON_AWAKE = {
     "num_envs": 1,
+    "num_evaluations": 101,  # one every 10 interactions, since it learns within the first 100
     "agent": {
         "layers": (32, 32),
         "odd_policy": True,

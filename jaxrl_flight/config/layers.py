@@ -6,6 +6,7 @@ from typing import Any
 
 from envs_jax.registry import find_env
 from envs_jax.settings import InputError
+from envs_jax.settings.awake import RULES
 from jaxrl_flight.config.defaults import (
     FOR_BRAX,
     NAF_SWITCHES,
@@ -31,11 +32,18 @@ def overlay(*layers: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _amended(table: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    # A measure that is cautious under one distortion is bold under another.
-    distortion = table.get("risk_distortion")
-    if distortion and changes.get("risk_distortion", distortion) != distortion:
-        table = {name: value for name, value in table.items() if name != "risk_measure"}
-    return {**table, **changes}
+    def replaced(name: str) -> bool:
+        return name in table and changes.get(name, table[name]) != table[name]
+
+    # A stored run spells out what followed from its choices. It must not outlast them: a measure
+    # that is cautious under one distortion, for one, is bold under another.
+    followed = {
+        "risk_distortion": ["risk_measure"],
+        "rules": RULES["default"],
+        "name": NAF_SWITCHES.get(str(changes.get("name")), ()),
+    }
+    stale = {name for choice in followed if replaced(choice) for name in followed[choice]}
+    return {name: value for name, value in table.items() if name not in stale} | dict(changes)
 
 
 def flattened(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -68,7 +68,7 @@ def make_plan(run: RunSettings, agent: AgentSettings) -> Plan:
     warmup = iterations(agent.warmup_steps, max(8, _divide_up(1000, run.num_envs)))
     default_total = warmup - 1 + _divide_up(agent.decay_updates, updates)
     online = 0 if run.total_steps == 0 else iterations(run.total_steps, default_total)
-    eval_iterations = iterations(run.eval_every, _divide_up(default_total, 20))
+    eval_iterations = iterations(run.eval_every, _divide_up(default_total, run.num_evaluations))
     plan = Plan(
         num_envs=run.num_envs,
         action_hold=agent.action_hold,
@@ -79,7 +79,7 @@ def make_plan(run: RunSettings, agent: AgentSettings) -> Plan:
         warmup_iterations=warmup,
         total_iterations=offline + online,
         eval_iterations=eval_iterations,
-        save_iterations=iterations(run.save_every, 4 * eval_iterations),
+        save_iterations=iterations(run.save_every, _divide_up(default_total, 5)),
     )
     if plan.updates(plan.total_iterations) == 0:
         raise InputError(

@@ -22,12 +22,14 @@ class RunSettings(Settings):
     """Environments that each agent steps at once."""
     total_steps: NonNegativeInt | None = None
     """Environment steps per seed, over all environments. None: enough for agent.decay_updates."""
+    num_evaluations: Count = 20
+    """Evaluations in the default budget, unless eval_every is set."""
     eval_every: PositiveInt | None = None
-    """Environment steps between evaluations. None: a twentieth of the default budget."""
+    """Environment steps between evaluations. None: by num_evaluations."""
     eval_episodes: Annotated[int, Field(ge=0, le=2**22)] | None = None
     """The same episodes make up each evaluation. None: 256; on the host 0, or 5 with eval_every."""
     save_every: PositiveInt | None = None
-    """Environment steps between saves of the whole state. None: every fourth evaluation."""
+    """Environment steps between saves of the whole state. None: five in the default budget."""
     data: str | None = None
     """Transitions to learn from first: a run folder, or an NPZ or CSV file."""
     init_from: str | None = None

@@ -61,9 +61,12 @@ def probed_response(env: Steering, params: SteeringParams, key: jax.Array) -> np
     """
     reset_key, *keys = jax.random.split(key, 1 + env.num_actions)
     first, state = env.reset_env(reset_key, params)
-    probes = PROBE_ACTION * np.eye(env.num_actions, dtype=np.float32)
+    # Towards zero, and no further than the limit allows, so that no corrector saturates.
+    size = min(PROBE_ACTION, params.corrector_limit / params.action_scale)
+    sizes = np.where(state.kicks_rad > 0, -size, size).astype(np.float32)
+    probes = np.diag(sizes)
     step, columns = jax.jit(env.step_env), []
     for key, action in zip(keys, np.diff(probes, axis=0, prepend=np.float32(0)), strict=True):
         readings, state, *_ = step(key, state, action, params)
-        columns.append((readings - first) / PROBE_ACTION)
-    return np.array(columns, float).T
+        columns.append(readings - first)
+    return np.array(columns, float).T / sizes

@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 
-from envs_jax import InputError
+from envs_jax.settings import InputError, Settings
 from envs_jax.settings.awake import AwakeSettings
 from envs_jax.settings.b747 import B747Settings
 from jaxrl_flight.config import Config
@@ -53,6 +53,8 @@ class Assessment:
 
         `played_in` is the config that `environment` came from, if that is not the run's.
         """
+        # First, since it checks `svd_rank`, and nothing must be refused once a machine has moved.
+        task = _task_report(run, (played_in or run.config).env, environment, episodes, svd_rank)
         play, scores = _player(run, environment, episodes), []
         for seed, params in run.params_by_seed().items():
             played = jax.device_get(play(params))
@@ -67,12 +69,7 @@ class Assessment:
                     termination_rate=float(played.terminated.mean()),
                 )
             )
-        env = (played_in or run.config).env
-        if isinstance(env, AwakeSettings) and isinstance(environment, TracedEnv):
-            return cls(scores, SteeringReport.play(run, environment, episodes, svd_rank))
-        if svd_rank:
-            raise InputError("--svd-rank does nothing outside the environment awake")
-        return cls(scores, PitchSteps.fly(run, env) if isinstance(env, B747Settings) else None)
+        return cls(scores, task)
 
     def tables(self, in_full: bool) -> list[TextTable]:
         rows = [
@@ -93,6 +90,16 @@ class Assessment:
     def as_json(self) -> dict[str, Any]:
         task = self.task.as_json() if self.task else {}
         return {"held_out": [vars(score) for score in self.scores], **task}
+
+
+def _task_report(
+    run: TrainedRun, env: Settings, environment: Environment, episodes: int, svd_rank: int | None
+) -> TaskReport | None:
+    if isinstance(env, AwakeSettings) and isinstance(environment, TracedEnv):
+        return SteeringReport.play(run, environment, episodes, svd_rank)
+    if svd_rank:
+        raise InputError("--svd-rank does nothing outside the environment awake")
+    return PitchSteps.fly(run, env) if isinstance(env, B747Settings) else None
 
 
 def _player(

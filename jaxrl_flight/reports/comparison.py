@@ -29,6 +29,7 @@ RESAMPLES = 2000
 NOT_A_METHOD = (
     "seed",
     "num_seeds",
+    "num_evaluations",
     "eval_every",
     "eval_episodes",
     "save_every",
@@ -180,7 +181,7 @@ def _label(run: _Run, methods: Sequence[_Run], differing: Sequence[str]) -> str:
 def _method(label: str, runs: Sequence[_Run], metric: str, held_out: bool) -> Method:
     curves: dict[int, pd.Series] = {}
     for run in runs:
-        look_up("metric", metric, dict.fromkeys(run.metrics.columns))
+        look_up("metric", metric, dict.fromkeys(run.metrics.columns.drop(["seed", "env_steps"])))
         for seed, rows in run.metrics.dropna(subset=metric).groupby("seed"):
             if seed in curves:
                 raise InputError(f"seed {seed} of {label} is given again in {run.path}")

@@ -48,6 +48,7 @@ class SteeringReport:
     def play(cls, run: TrainedRun, traced: TracedEnv, episodes: int, svd_rank: int | None) -> Self:
         """Without `svd_rank`, each matrix gets its best rank, picked on other episodes."""
         env, params, spaces = traced
+        ranks = _ranks(params.response_matrix, svd_rank)
         held_out, tuning = (
             jax.random.split(stream_key(jax.random.key(0), stream), episodes)
             for stream in (Stream.HELD_OUT, Stream.EVALUATION)
@@ -61,7 +62,7 @@ class SteeringReport:
             f"{env.num_actions} probes": probed_response(env, params, tuning[0]),
         }
         for source, response in responses.items():
-            gains = {rank: svd_gain(response, rank) for rank in _ranks(response, svd_rank)}
+            gains = {rank: svd_gain(response, rank) for rank in ranks}
             best = max(gains, key=lambda rank: _merit(linear(gains[rank], tuning)))
             played[f"SVD, {source}, rank {best}"] = linear(gains[best], held_out)
         chance = _player(traced, RandomSteering(spaces.action_size), params_axis=0)

@@ -7,6 +7,7 @@ interactions, and must hold three times in a row; the first of the three counts.
 
 import argparse
 import itertools
+from functools import partial
 from typing import Any
 
 import jax
@@ -18,13 +19,16 @@ import jaxrl_flight as jf
 from jaxrl_flight.config.defaults import NAF_SWITCHES
 from jaxrl_flight.evaluation.scoring import play_traced
 from jaxrl_flight.training.keys import Stream, stream_key
-from jaxrl_flight.training.loop import TrainState
+from jaxrl_flight.training.loop import SEED_AXES, TrainState
 
 CHECK_EVERY, STARTS, MAX_STEPS = 10, 300, 10
+STRETCH, GIVE_UP_AT = 50, 2000
+# The defaults were tuned on seeds from 100 on.
+SEEDS = range(20)
 
 
-def checks(settings: dict[str, Any], seeds: range, interactions: int) -> tuple[np.ndarray, ...]:
-    """The share of successes and the mean steps, each as [seed, check]."""
+def measure(settings: dict[str, Any]) -> np.ndarray:
+    """For each seed, the interactions until it was solved; infinite if it never was."""
     train = jf.make_train({**settings, "num_envs": 1})
     loop, traced = train.loop, train.loop.collector.traced
     short = traced._replace(params=traced.params.replace(max_steps_in_episode=MAX_STEPS))
@@ -36,15 +40,20 @@ def checks(settings: dict[str, Any], seeds: range, interactions: int) -> tuple[n
         steps = jnp.where(played.terminated, played.length, MAX_STEPS)
         return state, (played.terminated.mean(), steps.mean())
 
-    def run(seed: jax.Array) -> Any:
-        ends = jnp.arange(CHECK_EVERY, interactions + 1, CHECK_EVERY)
-        return jax.lax.scan(check, loop.init(jax.random.key(seed), train.inputs), ends)[1]
-
-    return jax.device_get(jax.jit(jax.vmap(run))(jnp.array(seeds)))
+    init = jax.vmap(lambda seed: loop.init(jax.random.key(seed), train.inputs), 0, SEED_AXES)
+    stretch = jax.jit(jax.vmap(partial(jax.lax.scan, check), (SEED_AXES, None), (SEED_AXES, 0)))
+    state, found = jax.jit(init)(jnp.array(SEEDS)), []
+    for start in range(0, GIVE_UP_AT, STRETCH):
+        state, new = stretch(state, start + np.arange(CHECK_EVERY, STRETCH + 1, CHECK_EVERY))
+        found.append(new)
+        solved = interactions_until_solved(*np.concatenate(found, axis=-1))
+        if np.isfinite(solved).all():
+            break
+    return solved
 
 
 def interactions_until_solved(success: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """For each seed; infinite if it never was."""
+    """From the share of successes and the mean steps, each as [seed, check]."""
     passed = (success >= 0.95) & (steps <= 2)
     held = passed[:, :-2] & passed[:, 1:-1] & passed[:, 2:]
     return np.where(held.any(axis=1), CHECK_EVERY * (held.argmax(axis=1) + 1), np.inf)
@@ -54,13 +63,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--agents", nargs="+", default=list(NAF_SWITCHES))
     parser.add_argument("--planes", nargs="+", default=["horizontal", "vertical"])
-    parser.add_argument("--interactions", type=int, default=600, help="where to give up")
     options = parser.parse_args()
     print_header("plane", "scale", "agent", "median", "each seed, sorted")
     for plane, scale, agent in itertools.product(options.planes, (3e-4, 1e-3), options.agents):
         env = {"name": "awake", "plane": plane, "action_scale": scale}
-        found = checks({"agent": agent, "env": env}, range(20), options.interactions)
-        solved = np.sort(interactions_until_solved(*found))
+        solved = np.sort(measure({"agent": agent, "env": env}))
         each = " ".join(f"{count:.0f}" if np.isfinite(count) else "never" for count in solved)
         print_row(plane, f"{1e6 * scale:.0f} µrad", f"`{agent}`", f"{np.median(solved):.0f}", each)
 

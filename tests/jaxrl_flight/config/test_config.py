@@ -3,6 +3,7 @@ import pytest
 from jaxrl_flight import Config, InputError
 from jaxrl_flight.cli.flags import parse_settings
 from jaxrl_flight.config.files import MAX_FILE_BYTES, as_toml, read_config_file
+from jaxrl_flight.config.layers import overlay
 
 
 def test_defaults_are_the_tuned_ones_with_caps_on():
@@ -117,3 +118,13 @@ def test_data_is_used_under_the_settings_of_a_run_that_had_none():
 
 def test_another_sample_time_keeps_the_length_of_a_flight():
     assert Config(env=Config().env.amended({"dt": 0.005})).env.number_time_steps == 3200
+
+
+def test_another_name_or_other_rules_bring_their_own_settings():
+    stored = Config(agent="naf").to_dict()
+    config = Config(**overlay(stored, {"agent": "per-naf2", "env": {"rules": "recorded"}}))
+    assert config.agent.twin and config.agent.prioritised and config.env.action_scale == 1e-3
+
+
+def test_one_value_will_do_for_a_list():
+    assert Config(agent="naf", env={"dead_monitors": 3}).env.dead_monitors == (3,)

@@ -37,8 +37,9 @@ def test_baselines_have_the_published_figures(rank, success, steps):
     assert (sum(played.outcomes.values()) == 1).all()
 
 
-def test_probing_finds_the_matrix_to_within_the_noise():
-    env, params = envs_jax.make("awake")
+@pytest.mark.parametrize("limit_rad", [None, 2e-4])
+def test_probing_finds_the_matrix_to_within_the_noise(limit_rad):
+    env, params = envs_jax.make("awake", corrector_limit=limit_rad)
     np.testing.assert_allclose(
         probed_response(env, params, KEYS[0]), model_response(params), atol=1e-5
     )
