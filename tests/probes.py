@@ -80,7 +80,7 @@ class ThreeKinds(Probe):
         return jnp.where(kind == 2, -abs(action - 1.0), 1.0), kind > 0
 
     def observe(self, key, state, action, params):
-        return jax.nn.one_hot(jnp.floor(3 * state.tag), 3)
+        return jax.nn.one_hot((3 * state.tag).astype(int), 3)
 
 
 class FoldedLimit(Probe):

@@ -15,7 +15,7 @@ import jaxrl_flight as jf
 from jaxrl_flight.cli import main
 from jaxrl_flight.cli.flags import parse_settings
 from jaxrl_flight.runs.folder import RunFolder
-from tests.support import ROOT, tiny
+from tests.support import ROOT, tiny_on
 
 LEARNS = True
 TRAIN = [sys.executable, ROOT / "scripts" / "train.py"]
@@ -108,7 +108,7 @@ def test_a_folder_in_use_is_refused(capsys):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_says_how_to_resume(stop):
-    settings = tiny(total_steps=10**9, eval_every=4000, save_every=10**9)
+    settings = tiny_on("Pendulum-v1", total_steps=10**9, eval_every=4000, save_every=10**9)
     Path("run.toml").write_text(tomli_w.dumps(settings))
     command = [*TRAIN, "--config", "run.toml", "--out", "my run"]
     with subprocess.Popen(
