@@ -22,6 +22,7 @@ class AsGymnasium(gymnasium.Env):
             raise InputError("Gymnasium has one player, so leave out the setting `players`")
         self.observation_space = _space(env.observation_space(params))
         self.action_space = _space(env.action_space(params))
+        self.observation_filter = getattr(env, "observation_filter", None)
 
         def reset(seed: jax.Array) -> Any:
             reset_key, key = jax.random.split(jax.random.key(seed))

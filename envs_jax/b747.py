@@ -4,14 +4,17 @@ The linear model and its limits are those of TensorAeroSpace 0.3.18's `ImprovedB
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from gymnax.environments import spaces
 
+from envs_jax.filters import Integral, Magnified, ObservationFilter
 from envs_jax.settings.b747 import B747Settings
 from envs_jax.tracking.actuator import Actuator
+from envs_jax.tracking.disturbances import Disturbances
+from envs_jax.tracking.model import Air, Model, Point, Scales, Signal
 from envs_jax.tracking.plant import LinearPlant, floats
 from envs_jax.tracking.references import RandomReference, RecordedReference, Reference
 from envs_jax.tracking.rewards import PrecisionReward, Reward
@@ -34,23 +37,37 @@ PITCH_LIMIT_RAD = math.radians(20)
 PITCH_RATE_SCALE_RAD_PER_S = math.radians(5)
 ELEVATOR_TRAVEL_RAD = math.radians(25)
 ELEVATOR_RATE_RAD_PER_S = math.radians(60)
+DEGREE = math.radians(1)
+DRAWN_MODELS = 2048
+
+MODEL = Model(
+    points=[Point(np.array(A), np.array(B), np.array(C), np.zeros((1, 1)), sample_s=0)],
+    point_names=["cruise"],
+    inputs=[Signal("elevator", "°", 1 / DEGREE)],
+    outputs=[Signal("pitch", "°", 1 / DEGREE)],
+    input_limits=np.array([ELEVATOR_TRAVEL_RAD]),
+    rate_limits=np.array([ELEVATOR_RATE_RAD_PER_S]),
+    lags_s=np.zeros(1),
+    output_limits=np.array([PITCH_LIMIT_RAD]),
+    largest_commands=np.array([8 * DEGREE]),
+    # The aerodynamic derivatives. The rest is gravity, the trim speed and kinematics.
+    uncertain=np.array([[1, 1, 0, 0, 1], [1, 1, 0, 0, 1], [1, 1, 1, 0, 1], [0, 0, 0, 0, 0]]),
+    air=Air(TRIM_AIRSPEED_M_PER_S, gust_states=np.array([0, 1, 0, 0])),
+)
+SCALES = Scales(
+    commands=np.array([8 * DEGREE]),
+    time_s=1.0,
+    state_sizes=np.array([30, 10 * DEGREE * TRIM_AIRSPEED_M_PER_S, 10 * DEGREE, 10 * DEGREE]),
+)
 
 
-def sensor_observation(state: TrackingState) -> jax.Array:
-    """What the aircraft's sensors give, scaled to about ±1. Zero at trim, and odd in the state."""
-    u_m_per_s, w_m_per_s, pitch_rate, pitch = state.plant
-    error_deg = jnp.degrees(state.reference[0] - pitch)
-    error_rate_deg_per_s = jnp.degrees(state.reference_rate[0] - pitch_rate)
-    return jnp.stack(
-        [
-            error_deg / 5,
-            jnp.tanh(error_deg / 0.5),
-            jnp.degrees(pitch_rate) / 5,
-            jnp.tanh(error_rate_deg_per_s / 2),
-            jnp.degrees(state.actuator[0]) / 10,
-            jnp.degrees(w_m_per_s / TRIM_AIRSPEED_M_PER_S) / 10,
-            u_m_per_s / 30,
-        ]
+def _filter(dt_s: float, with_reference: bool) -> ObservationFilter:
+    u_size, w_size, _, _ = SCALES.state_sizes.tolist()
+    sizes = [5 * DEGREE, 10 * DEGREE, 10 * DEGREE, u_size, w_size, 5 * DEGREE, math.inf]
+    return ObservationFilter(
+        gains=tuple(1 / size for size in sizes + [1, 1] * with_reference),
+        magnified=(Magnified(0, 1 / (0.5 * DEGREE)), Magnified(1, 1 / (2 * DEGREE))),
+        integrals=(Integral(0, 1 / (0.3 * DEGREE), 1, 1 / (0.3 * DEGREE), step=dt_s / 1.0),),
     )
 
 
@@ -69,38 +86,42 @@ class B747(TrackingEnv):
     """The tracking task with the B747's observations. Build it with `envs_jax.make("b747")`."""
 
     def __init__(self, params: TrackingParams, observation: str, include_reference: bool) -> None:
-        super().__init__(params)
+        super().__init__(params, MODEL, SCALES)
         self._own_sensors = observation == "sensors"
         self._include_reference = include_reference
+        if self._own_sensors:
+            self.observation_filter = _filter(params.dt_s, include_reference)
 
     @property
     def name(self) -> str:
         return "b747"
 
-    def observe(
-        self, key: jax.Array, state: TrackingState, action: Any, params: TrackingParams
-    ) -> jax.Array:
-        values = (sensor_observation if self._own_sensors else tensoraerospace_observation)(state)
+    def readings(self, sensed: TrackingState, params: TrackingParams) -> jax.Array:
+        if self._own_sensors:
+            values = super().readings(sensed, params)
+        else:
+            values = tensoraerospace_observation(sensed)
         if not self._include_reference:
             return values
-        reference = jnp.clip(state.reference / PITCH_LIMIT_RAD, -1, 1)
-        rate = state.reference_rate / PITCH_RATE_SCALE_RAD_PER_S
+        reference = jnp.clip(sensed.reference / PITCH_LIMIT_RAD, -1, 1)
+        rate = sensed.reference_rate / PITCH_RATE_SCALE_RAD_PER_S
         return jnp.concatenate([values, reference, rate])
 
     def observation_space(self, params: TrackingParams) -> spaces.Box:
-        observation, _ = jax.eval_shape(self.reset_env, jax.random.key(0), params)
-        bound = math.inf if self._own_sensors else 1.0
-        return spaces.Box(-bound, bound, observation.shape)
+        space = super().observation_space(params)
+        return space if self._own_sensors else spaces.Box(-1.0, 1.0, space.shape)
 
 
 def build(settings: B747Settings) -> tuple[B747, TrackingParams]:
     """The environment and its parameters, from resolved settings."""
     assert settings.dt is not None and settings.number_time_steps is not None
+    steps = settings.number_time_steps - 1
     params = TrackingParams(
-        max_steps_in_episode=settings.number_time_steps - 1,
+        max_steps_in_episode=steps,
         dt_s=settings.dt,
-        plant=LinearPlant.from_continuous(A, B, C, settings.dt),
-        actuator=Actuator(floats([ELEVATOR_TRAVEL_RAD]), floats([ELEVATOR_RATE_RAD_PER_S])),
+        plants=LinearPlant.of(MODEL.drawn(settings.model_error, DRAWN_MODELS), settings.dt),
+        actuator=Actuator.of(MODEL),
+        disturbances=Disturbances.of(settings, MODEL, SCALES, settings.dt, steps),
         reference=_reference(settings),
         reward=_reward(settings.reward_mode, settings.dt),
         output_limit=floats([PITCH_LIMIT_RAD]),

@@ -51,7 +51,7 @@ def make_train(config: Config | Mapping[str, Any], env: Any = None) -> Train:
     config = config if env is None else config.replace(env=env)
     traced = open_traced(config)
     setup = Setup.prepare(config, traced.spaces)
-    loop = Loop(setup.learner, Collector.for_config(traced, config))
+    loop = Loop(setup.learner, Collector.for_config(traced, config, setup.learner.spaces))
     return Train(loop, setup.inputs, jax.tree.map(lambda leaf: leaf[0], setup.start))
 
 
@@ -98,7 +98,7 @@ def run_training(
 
     signals: list[int] = []
     with open_environment(config, config.run.num_envs, signals) as environment:
-        setup = Setup.prepare(config, spaces_of(environment), resuming)
+        setup = Setup.prepare(config, spaces_of(environment), folder if resuming else None)
         program: Program = (
             TracedProgram(setup, environment)
             if isinstance(environment, TracedEnv)

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import jax
 import jax.numpy as jnp
 
+from envs_jax.filters import ObservationFilter
+
 PyTree = Any
 State = TypeVar("State")
 # A flax module. Its own annotations make the result of `apply` a union that nothing can use.
@@ -48,10 +50,17 @@ class Spaces:
     """The length of `info["features"]`, of which the reward is a weighted sum; 0 without it."""
     num_players: int = 0
     """If above zero, the observation and the action each have a leading axis of so many players."""
+    filter: ObservationFilter | None = None
+    """It belongs to the policy, and stands between the flat vector and the agent."""
+
+    @property
+    def flat_size(self) -> int:
+        return sum(part.size for part in self.observation_parts)
 
     @property
     def observation_size(self) -> int:
-        return sum(part.size for part in self.observation_parts)
+        """Of what the agent sees."""
+        return self.filter.size if self.filter else self.flat_size
 
     @property
     def action_size(self) -> int:
@@ -165,6 +174,7 @@ class Agent(Protocol):
     - `stored(params)` lists the policies that it keeps of earlier tasks.
     - `compact(params) -> agent, params` gives a smaller pair with the same `greedy`, to export.
     - `value(state, observation)` is the return that it expects.
+    - `forecast(state, observation, levels, key, hyper)` gives quantiles of that, as DSAC does.
     - `fault(metrics) -> str | None` sees each row of metrics, and may give a reason to stop.
     """
 

@@ -6,14 +6,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import spaces
 
-from envs_jax.linear.model import Model, Point, load_model
-from envs_jax.linear.scales import EPISODE, SAMPLE, Response, response_of
+from envs_jax.filters import Integral, Magnified, ObservationFilter
+from envs_jax.linear.model import load_model
+from envs_jax.linear.scales import EPISODE, SAMPLE, response_of
 from envs_jax.linear.tracker import Tracker
 from envs_jax.settings import InputError
 from envs_jax.settings.linear import LinearSettings
 from envs_jax.tracking.actuator import Actuator
+from envs_jax.tracking.disturbances import Disturbances
+from envs_jax.tracking.model import Model, Point, Scales
 from envs_jax.tracking.plant import LinearPlant, floats
 from envs_jax.tracking.references import RandomReference
 from envs_jax.tracking.rewards import CostToGoReward
@@ -26,32 +28,20 @@ RUNAWAY = 30.0
 SUBSTEPS, MAX_STEPS, MAX_HORIZON = 4, 100_000, 2000
 # Above the worst return at a discount of 0.98. Far more would drown out all else that is learned.
 FAILURE_COST = 60.0
+# Each needs a tracker of its own.
+DRAWN_MODELS = 64
 
 
 class Linear(TrackingEnv):
-    """Observes each output's error and its rate, the actuators and the states, all near ±1."""
+    """Build it with `envs_jax.make("linear", plant=...)`."""
 
-    def __init__(
-        self, params: TrackingParams, model: Model, response: Response, trackers: list[Tracker]
-    ) -> None:
-        super().__init__(params)
-        sizes = np.max([one.state_sizes for one in trackers], axis=0)
-        self.model, self.response = model, response
-        self.state_sizes = np.where(sizes > 0, sizes, 1).astype(np.float32)
+    def __init__(self, params: TrackingParams, model: Model, scales: Scales) -> None:
+        super().__init__(params, model, scales)
+        self.observation_filter = _filter(model, scales, params.dt_s)
 
     @property
     def name(self) -> str:
         return "linear"
-
-    def observe(
-        self, key: jax.Array, state: TrackingState, action: Any, params: TrackingParams
-    ) -> jax.Array:
-        plant, commands = params.plant_at(state.point), self.response.commands
-        error = (state.reference - plant.output(state.plant)) / commands
-        rate = (state.reference_rate - plant.output_rate(state.plant, state.actuator)) / commands
-        magnified = jnp.tanh(jnp.concatenate([20 * error, 5 * self.response.time_s * rate]))
-        actuators = 2 * state.actuator / params.actuator.travel
-        return jnp.concatenate([2 * error, magnified, actuators, self._scaled(state)])
 
     def step_env(
         self, key: jax.Array, state: TrackingState, action: jax.Array, params: TrackingParams
@@ -62,20 +52,30 @@ class Linear(TrackingEnv):
         return observation, state, reward, failed, info | {"forfeit": forfeit}
 
     def is_terminated(self, state: TrackingState, params: TrackingParams) -> jax.Array:
-        return super().is_terminated(state, params) | (jnp.abs(self._scaled(state)) > RUNAWAY).any()
+        runs_away = jnp.abs(state.plant) > RUNAWAY * self.scales.state_sizes
+        return super().is_terminated(state, params) | runs_away.any()
 
-    def observation_space(self, params: TrackingParams) -> spaces.Box:
-        observation, _ = jax.eval_shape(self.reset_env, jax.random.key(0), params)
-        return spaces.Box(-math.inf, math.inf, observation.shape)
 
-    def _scaled(self, state: TrackingState) -> jax.Array:
-        return state.plant[: self.state_sizes.size] / self.state_sizes
+def _filter(model: Model, scales: Scales, dt_s: float) -> ObservationFilter:
+    commands, outputs = scales.commands, range(len(model.outputs))
+    sizes = [commands / 2, 2 * commands / scales.time_s, model.input_limits / 2, scales.state_sizes]
+    gains = (20 / commands).tolist() + (5 * scales.time_s / commands).tolist()
+    return ObservationFilter(
+        gains=tuple((1 / np.concatenate(sizes)).tolist()),
+        magnified=tuple(Magnified(*one) for one in enumerate(gains)),
+        integrals=tuple(
+            Integral(
+                n, gains[n] / 2, len(outputs) + n, 2 * gains[len(outputs) + n], dt_s / scales.time_s
+            )
+            for n in outputs
+        ),
+    )
 
 
 def build(settings: LinearSettings) -> tuple[Linear, TrackingParams]:
     """The environment and its parameters."""
     model = load_model(settings)
-    commands, time_s = response = response_of(model)
+    commands, time_s = response_of(model)
     dt_s, substeps = _sampling(settings, model, time_s)
     episode_s = settings.episode_s or EPISODE * time_s
     steps = round(episode_s / dt_s)
@@ -86,17 +86,29 @@ def build(settings: LinearSettings) -> tuple[Linear, TrackingParams]:
         )
     usual_dt_s, _ = _sampling(LinearSettings(), model, time_s)
     horizon = min(round(EPISODE * time_s / usual_dt_s), MAX_HORIZON)
+    drawn = model.drawn(settings.model_error, DRAWN_MODELS)
     trackers = [
-        Tracker.of(point, model.input_limits, commands, usual_dt_s, horizon)
-        for point in model.points
+        Tracker.of(
+            Point._make((*one, drawn.sample_s)), model.input_limits, commands, usual_dt_s, horizon
+        )
+        for one in zip(*drawn[:4], strict=True)
     ]
-    plants = [_plant(point, dt_s / substeps) for point in model.points]
+    # Those of the model as it is given, so that a policy's scales do not follow model_error.
+    sizes = np.max(
+        [
+            Tracker.of(point, model.input_limits, commands, usual_dt_s, horizon).state_sizes
+            for point in model.points
+        ],
+        axis=0,
+    )
+    scales = Scales(commands, time_s, np.where(sizes > 0, sizes, 1))
     params = TrackingParams(
         max_steps_in_episode=steps,
         dt_s=dt_s,
         substeps=substeps,
-        plant=jax.tree.map(lambda *leaves: jnp.stack(leaves), *plants),
-        actuator=Actuator(*map(floats, (model.input_limits, model.rate_limits, model.lags_s))),
+        plants=LinearPlant.of(drawn, dt_s / substeps),
+        actuator=Actuator.of(model),
+        disturbances=Disturbances.of(settings, model, scales, dt_s, steps),
         reference=RandomReference(
             amplitude_range=floats([0.05 * commands, commands]),
             start_range_s=floats([0, episode_s / 2]),
@@ -109,10 +121,10 @@ def build(settings: LinearSettings) -> tuple[Linear, TrackingParams]:
         ),
         output_limit=floats(model.output_limits),
         reference_rate_limit=floats(0.6 * commands / time_s),
-        initial_state=jnp.zeros(len(plants[0].state_matrix)),
+        initial_state=jnp.zeros(len(sizes)),
         initial_command=jnp.zeros(len(model.input_limits)),
     )
-    return Linear(params, model, response, trackers), params
+    return Linear(params, model, scales), params
 
 
 def _sampling(settings: LinearSettings, model: Model, time_s: float) -> tuple[float, int]:
@@ -129,18 +141,3 @@ def _sampling(settings: LinearSettings, model: Model, time_s: float) -> tuple[fl
             f"env.dt = {settings.dt} should be a multiple of the model's Ts = {sample_s}"
         )
     return samples * sample_s, next(n for n in range(SUBSTEPS, 0, -1) if samples % n == 0)
-
-
-def _plant(point: Point, dt_s: float) -> LinearPlant:
-    """Its state ends with the inputs that it last had, through which D acts."""
-    (a, b), (states, inputs) = point.sampled(dt_s), point.b.shape
-    rates = np.hstack([point.a, point.b])
-    if point.sample_s:
-        rates = (rates - np.eye(*rates.shape)) / point.sample_s
-    matrices = (
-        np.pad(a, (0, inputs)),
-        np.vstack([b, np.eye(inputs)]),
-        np.hstack([point.c, point.d]),
-        np.insert(point.c @ rates, [states] * inputs, 0, axis=1),
-    )
-    return LinearPlant(*map(floats, matrices))

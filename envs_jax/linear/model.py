@@ -2,76 +2,21 @@
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import scipy.linalg
 
 from envs_jax.linear.files import read_plant_file
 from envs_jax.settings import InputError, check_fields, look_up
 from envs_jax.settings.linear import LinearSettings, Signals
-from envs_jax.tracking.plant import zero_order_hold
+from envs_jax.tracking.model import Air, Model, Point, Signal
 
 SIGNAL_FIELDS = tuple(field.name for field in dataclasses.fields(Signals))
 FIELDS = ("A", "B", "C", "D", "Ts", *SIGNAL_FIELDS)
 OTHER_SPELLINGS = {"dt": "Ts"}
 MAX_STATES, MAX_SIGNALS, MAX_POINTS = 200, 16, 64
-
-
-class Point(NamedTuple):
-    """One operating point: ẋ or x′ = A x + B u, and y = C x + D u."""
-
-    a: np.ndarray
-    b: np.ndarray
-    c: np.ndarray
-    d: np.ndarray
-    sample_s: float
-    """0 if it is continuous."""
-
-    def sampled(self, dt_s: float) -> tuple[np.ndarray, np.ndarray]:
-        """A discrete model takes the nearest whole number of its own samples."""
-        if not self.sample_s:
-            return zero_order_hold(self.a, self.b, dt_s)
-        states, inputs = self.b.shape
-        held = np.block([[self.a, self.b], [np.zeros((inputs, states)), np.eye(inputs)]])
-        power = np.linalg.matrix_power(held, max(1, round(dt_s / self.sample_s)))
-        return power[:states, :states], power[:states, states:]
-
-    @property
-    def growth_per_s(self) -> float:
-        """Of the most unstable mode; 0 if there is none."""
-        return self._growth_rates(np.linalg.eigvals(self.a)).max(initial=0)
-
-    @property
-    def unstable_zeros_per_s(self) -> np.ndarray:
-        """How fast the inputs must grow to hold the outputs still. Spare inputs avoid that."""
-        system = np.block([[self.a, self.b], [self.c, self.d]])
-        if len(system) != len(system.T):
-            return np.zeros(0)
-        zeros = scipy.linalg.eigvals(system, np.diag(np.arange(len(system)) < len(self.a)) * 1.0)
-        return self._growth_rates(zeros[np.isfinite(zeros)])
-
-    def _growth_rates(self, roots: np.ndarray) -> np.ndarray:
-        if self.sample_s:
-            return np.log(np.abs(roots[np.abs(roots) > 1])) / self.sample_s
-        return roots.real[roots.real > 0]
-
-
-@dataclass(frozen=True)
-class Model:
-    points: list[Point]
-    point_names: list[str]
-    input_labels: list[str]
-    output_labels: list[str]
-    """Names, with any units in brackets."""
-    input_limits: np.ndarray
-    rate_limits: np.ndarray
-    lags_s: np.ndarray
-    output_limits: np.ndarray
-    largest_commands: np.ndarray | None
 
 
 def load_model(settings: LinearSettings) -> Model:
@@ -124,21 +69,32 @@ def _checked(values: dict[str, Any]) -> Model:
             raise InputError(f"{name} has {len(given)} entries, and should have {len(defaults)}")
         return list(given)
 
-    def labels(side: str, count: int) -> list[str]:
+    def described(side: str, count: int) -> list[Signal]:
         names = texts(f"{side}_names", [f"{side} {number + 1}" for number in range(count)])
-        pairs = zip(names, texts(f"{side}_units", [""] * count), strict=True)
-        return [f"{name} ({unit})" if unit else name for name, unit in pairs]
+        return list(map(Signal, names, texts(f"{side}_units", [""] * count)))
 
+    air = None
+    if signals.airspeed_m_per_s or signals.gust_states:
+        if not signals.airspeed_m_per_s or len(signals.gust_states or ()) != len(points[0].a):
+            raise InputError(
+                f"turbulence needs airspeed_m_per_s, and {len(points[0].a)} values in gust_states"
+            )
+        air = Air(signals.airspeed_m_per_s[0], np.array(signals.gust_states))
+    # A row with one entry only says that one state is another's rate.
+    kinematic = np.count_nonzero(points[0].changes, axis=1) == 1
+    kinematic &= ~points[0].b.any(axis=1) & (np.diag(points[0].changes) == 0)
     model = Model(
         points=points,
         point_names=texts("point_names", [f"point {number + 1}" for number in range(len(points))]),
-        input_labels=labels("input", inputs),
-        output_labels=labels("output", outputs),
+        inputs=described("input", inputs),
+        outputs=described("output", outputs),
         input_limits=numbers("input_limits", inputs),
         rate_limits=numbers("rate_limits", inputs, np.inf),
         lags_s=numbers("lags_s", inputs, 0),
         output_limits=numbers("output_limits", outputs),
         largest_commands=numbers("largest_commands", outputs) if signals.largest_commands else None,
+        uncertain=~kinematic[:, None],
+        air=air,
     )
     if model.largest_commands is not None and (model.largest_commands >= model.output_limits).any():
         raise InputError("largest_commands should be below output_limits")
@@ -214,5 +170,5 @@ def _check_outputs_can_move(model: Model) -> None:
         for row in np.flatnonzero(~point.c[:, moved].any(axis=1) & ~point.d.any(axis=1)):
             where = f" at {point_name}" * (len(model.points) > 1)
             raise InputError(
-                f"no input can move {model.output_labels[row]}, row {row + 1} of C{where}"
+                f"no input can move {model.outputs[row].label}, row {row + 1} of C{where}"
             )

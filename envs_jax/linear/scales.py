@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 
-from envs_jax.linear.model import Model, Point
 from envs_jax.settings import InputError
+from envs_jax.tracking.model import Model, Point
 
 # In response times.
 SAMPLE, EPISODE = 1 / 12, 16

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import scipy.linalg
 
-from envs_jax.linear.model import Point
+from envs_jax.tracking.model import Point
 
 # Of moving an actuator by its whole travel in one sample, against missing by a whole command.
 EFFORT = 3.0

@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
-from envs_jax.settings.checking import InputError, Numbers, Settings
+from envs_jax.settings.checking import InputError, Numbers
+from envs_jax.settings.disturbances import DisturbanceSettings
 
 DEFAULT_FLIGHT_S = 16.0
 
@@ -24,7 +25,7 @@ Signal = Annotated[tuple[float, ...], BeforeValidator(_one_row), Field(min_lengt
 
 
 @dataclass(frozen=True, kw_only=True)
-class B747Settings(Settings):
+class B747Settings(DisturbanceSettings):
     """Pitch tracking with a Boeing 747 in cruise."""
 
     dt: Annotated[float, Field(ge=1e-4, le=1)] | None = None

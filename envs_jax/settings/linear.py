@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat
 
 from envs_jax.settings.b747 import ReferenceKind
 from envs_jax.settings.checking import Settings
+from envs_jax.settings.disturbances import DisturbanceSettings
 
 Positives = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
 
@@ -53,10 +54,14 @@ class Signals(Settings):
     """Of each output. None: 40 % of its limit, or less if the actuators cannot hold that."""
     point_names: tuple[str, ...] | None = None
     """Of the operating points, for reports."""
+    airspeed_m_per_s: Annotated[tuple[PositiveFloat, ...], Field(max_length=1)] | None = None
+    """For turbulence."""
+    gust_states: tuple[float, ...] | None = None
+    """For turbulence: what a gust of 1 m/s adds to each state, such as the angle of attack."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class LinearSettings(Signals):
+class LinearSettings(DisturbanceSettings, Signals):
     """Make the outputs of your own state-space model follow commands. These win over its file."""
 
     file_fields: ClassVar = ("plant",)

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from flax import struct
 
+from envs_jax.tracking.plant import product
+
 
 class Signals(NamedTuple):
     """One step as a reward sees it. Outputs are in the plant's units, commands in [-1, 1]."""
@@ -18,8 +20,9 @@ class Signals(NamedTuple):
     reference_rate: jax.Array
     commands: jax.Array
     """[3, input]: this step's command and the two before it."""
-    point: jax.Array | None = None
-    state_and_reference: Any = None
+    model_index: jax.Array
+    situation: tuple[jax.Array, jax.Array, jax.Array]
+    """The plant's state, its inputs and the reference."""
 
 
 class Reward(Protocol):
@@ -69,7 +72,7 @@ class CostToGoReward(struct.PyTreeNode):
     """
 
     distance_matrices: jax.Array
-    """One for each operating point. Each gives a distance of about 1 at the largest step."""
+    """One for each of the plants. Each gives a distance of about 1 at the largest step."""
     failure_cost: float
     tolerance: float = 0.01
     worst: float = 30.0
@@ -78,8 +81,8 @@ class CostToGoReward(struct.PyTreeNode):
         return None
 
     def __call__(self, memory: None, signals: Signals) -> tuple[None, jax.Array, dict[str, Any]]:
-        matrix = self.distance_matrices[signals.point]
-        distance = jnp.linalg.norm(jnp.sum(matrix * signals.state_and_reference, axis=1))
+        matrix = self.distance_matrices[signals.model_index]
+        distance = jnp.linalg.norm(product(matrix, *signals.situation))
         cost = jnp.log1p(distance / self.tolerance) / jnp.log1p(self.worst / self.tolerance)
         return None, -jnp.minimum(cost, 1.0), {}
 

@@ -1,5 +1,6 @@
-"""The environment that joins a plant, an actuator, a reference and a reward."""
+"""The environment that joins a plant, an actuator, a reference, a reward and disturbances."""
 
+import math
 from typing import Any
 
 import jax
@@ -7,7 +8,10 @@ import jax.numpy as jnp
 from flax import struct
 from gymnax.environments import environment, spaces
 
+from envs_jax.filters import ObservationFilter
 from envs_jax.tracking.actuator import Actuator
+from envs_jax.tracking.disturbances import Conditions, Disturbances, delayed
+from envs_jax.tracking.model import Model, Scales
 from envs_jax.tracking.plant import LinearPlant
 from envs_jax.tracking.references import Reference
 from envs_jax.tracking.rewards import Reward, Signals
@@ -15,26 +19,30 @@ from envs_jax.tracking.rewards import Reward, Signals
 
 class TrackingState(struct.PyTreeNode):
     time: jax.Array
+    model_index: jax.Array
     plant: jax.Array
     actuator: jax.Array
+    inputs: jax.Array
+    """What the plant feels of the actuator, which differs from its position after a fault."""
     commands: jax.Array
-    """[2, input]: the latest command and the one before it."""
+    """[time, input]: the latest command, and then those before it."""
     drawn_reference: Any
     reference: jax.Array
     reference_rate: jax.Array
     reward_memory: Any
-    point: jax.Array | None = None
-    """The operating point, where there are several."""
+    conditions: Conditions
+    gust_lags: jax.Array | None = None
 
 
 class TrackingParams(struct.PyTreeNode):
     max_steps_in_episode: int
     dt_s: float
-    plant: LinearPlant
-    """Its matrices may have a leading axis of operating points, of which each reset draws one."""
+    plants: LinearPlant
+    """With a leading axis of operating points and model errors, of which each reset draws one."""
     actuator: Actuator
     reference: Reference
     reward: Reward
+    disturbances: Disturbances
     output_limit: jax.Array
     """An output beyond this ends the episode."""
     reference_rate_limit: jax.Array
@@ -48,18 +56,26 @@ class TrackingParams(struct.PyTreeNode):
     substeps: int = struct.field(pytree_node=False, default=1)
     """The steps that the actuator and the plant make for each command."""
 
-    def plant_at(self, point: jax.Array | None) -> LinearPlant:
-        return self.plant if point is None else jax.tree.map(lambda one: one[point], self.plant)
+    @property
+    def num_plants(self) -> int:
+        return len(self.plants.output_matrix)
+
+    def plant(self, index: jax.Array) -> LinearPlant:
+        return jax.tree.map(lambda one: one[index if len(one) > 1 else 0], self.plants)
 
 
 class TrackingEnv(environment.Environment):
-    """Make a plant's outputs follow a reference. Subclasses say what is observed.
+    """Make a plant's outputs follow a reference.
 
-    An action is one command for each input, as a share of the actuator's travel.
+    An action is one command for each input, as a share of the actuator's travel. An observation
+    is what the sensors read, in the plant's units: each output's error (the reference less the
+    output), each error's rate, each actuator's position, and each state.
     """
 
-    def __init__(self, params: TrackingParams) -> None:
-        self._params = params
+    observation_filter: ObservationFilter | None = None
+
+    def __init__(self, params: TrackingParams, model: Model, scales: Scales) -> None:
+        self._params, self.model, self.scales = params, model, scales
 
     @property
     def default_params(self) -> TrackingParams:
@@ -67,75 +83,116 @@ class TrackingEnv(environment.Environment):
 
     @property
     def num_actions(self) -> int:
-        return len(self._params.initial_command)
+        return len(self.model.inputs)
 
     def action_space(self, params: TrackingParams) -> spaces.Box:
         return spaces.Box(-1.0, 1.0, (self.num_actions,))
 
+    def observation_space(self, params: TrackingParams) -> spaces.Box:
+        observation, _ = jax.eval_shape(self.reset_env, jax.random.key(0), params)
+        return spaces.Box(-math.inf, math.inf, observation.shape)
+
     def reset_env(self, key: jax.Array, params: TrackingParams) -> tuple[jax.Array, TrackingState]:
-        time = jnp.int32(0)
-        drawn = params.reference.draw(key)
+        keys, time, upsets = jax.random.split(key, 5), jnp.int32(0), params.disturbances
+        drawn = params.reference.draw(keys[0])
         reference = params.reference.value(drawn, time, params.dt_s)
+        history = max(2, upsets.longest_delay_steps)
         state = TrackingState(
             time=time,
+            model_index=(params.num_plants * jax.random.uniform(keys[1])).astype(jnp.int32),
             plant=params.initial_state,
             actuator=jnp.zeros_like(params.initial_command),
-            commands=jnp.tile(jnp.clip(params.initial_command, -1, 1), (2, 1)),
+            inputs=jnp.zeros_like(params.initial_command),
+            commands=jnp.tile(jnp.clip(params.initial_command, -1, 1), (history, 1)),
             drawn_reference=drawn,
             reference=reference,
             reference_rate=jnp.zeros_like(reference),
             reward_memory=params.reward.initial_memory(),
+            conditions=upsets.draw(keys[2]),
         )
-        if (matrices := params.plant.state_matrix).ndim == 3:
-            state = state.replace(
-                point=jax.random.choice(jax.random.fold_in(key, 1), len(matrices))
-            )
-        return self.observe(key, state, None, params), state
+        if upsets.dryden:
+            lags = upsets.dryden.start(jax.random.normal(keys[3], [2]))
+            plant = state.plant + upsets.gust(state.conditions, lags)
+            state = state.replace(plant=plant, gust_lags=lags)
+        return self.observe(keys[4], state, None, params), state
 
     def step_env(
         self, key: jax.Array, state: TrackingState, action: jax.Array, params: TrackingParams
     ) -> tuple[jax.Array, TrackingState, jax.Array, jax.Array, dict[str, Any]]:
-        time = state.time + 1
+        (gust_key, sensor_key), time = jax.random.split(key), state.time + 1
         command = jnp.where(
             params.first_step_keeps_command & (time == 1),
             params.initial_command,
             jnp.clip(jnp.asarray(action, jnp.float32).reshape(self.num_actions), -1, 1),
         )
-        model, actuator, plant = params.plant_at(state.point), state.actuator, state.plant
-        for _ in range(params.substeps):
-            actuator = params.actuator.move(actuator, command, params.dt_s / params.substeps)
-            plant = model.advance(plant, actuator)
-        output = model.output(plant)
+        commands = jnp.concatenate([command[None], state.commands])
+        state = _moved(state.replace(time=time), commands, params)
+        state = _in_turbulence(gust_key, state, params.disturbances)
+        plant = params.plant(state.model_index)
+        output = plant.output(state.plant, state.inputs)
         reference = params.reference.value(state.drawn_reference, time, params.dt_s)
         change, rate_limit = reference - state.reference, params.reference_rate_limit
         signals = Signals(
             step=time,
             error=output - reference,
-            output_rate=model.output_rate(plant, actuator),
+            output_rate=plant.output_rate(state.plant, state.inputs),
             reference_change=change,
             reference_rate=jnp.clip(change / params.dt_s, -rate_limit, rate_limit),
-            commands=jnp.concatenate([command[None], state.commands]),
-            point=state.point,
-            state_and_reference=jnp.concatenate([plant, reference]),
+            commands=commands[:3],
+            model_index=state.model_index,
+            situation=(state.plant, state.inputs, reference),
         )
         reward_memory, reward, info = params.reward(state.reward_memory, signals)
         state = state.replace(
-            time=time,
-            plant=plant,
-            actuator=actuator,
-            commands=signals.commands[:2],
-            reference=reference,
-            reference_rate=signals.reference_rate,
-            reward_memory=reward_memory,
+            reference=reference, reference_rate=signals.reference_rate, reward_memory=reward_memory
         )
         terminated = self.is_terminated(state, params)
         reward = _with_bonuses(reward, terminated, time, params)
-        info |= {"output": output, "reference": reference, "command": command, "actuator": actuator}
-        return self.observe(key, state, action, params), state, reward, terminated, info
+        info |= {"output": output, "reference": reference}
+        info |= {"command": command, "actuator": state.actuator}
+        return self.observe(sensor_key, state, action, params), state, reward, terminated, info
+
+    def observe(
+        self, key: jax.Array, state: TrackingState, action: Any, params: TrackingParams
+    ) -> jax.Array:
+        size = self.num_actions + len(state.plant)
+        errors = params.disturbances.sensor_errors(state.conditions, key, size)
+        of_actuator, of_plant = jnp.split(errors, [self.num_actions])
+        sensed = state.replace(actuator=state.actuator + of_actuator, plant=state.plant + of_plant)
+        return self.readings(sensed, params)
+
+    def readings(self, sensed: TrackingState, params: TrackingParams) -> jax.Array:
+        plant = params.plant(sensed.model_index)
+        error = sensed.reference - plant.output(sensed.plant, sensed.inputs)
+        rate = sensed.reference_rate - plant.output_rate(sensed.plant, sensed.inputs)
+        return jnp.concatenate([error, rate, sensed.actuator, sensed.plant])
 
     def is_terminated(self, state: TrackingState, params: TrackingParams) -> jax.Array:
-        output = params.plant_at(state.point).output(state.plant)
+        output = params.plant(state.model_index).output(state.plant, state.inputs)
         return jnp.any(jnp.abs(output) > params.output_limit)
+
+
+def _moved(state: TrackingState, commands: jax.Array, params: TrackingParams) -> TrackingState:
+    arrived = delayed(commands, state.conditions.delay_steps)
+    actuator, effect, offset = params.actuator, jnp.ones(()), jnp.zeros(())
+    if state.conditions.fault:
+        fault = state.conditions.fault.at(state.time)
+        effect, offset = 1 - fault.lost_effect, fault.offset * actuator.travel
+        actuator = actuator.replace(rate_per_s=actuator.rate_per_s * (1 - fault.lost_rate))
+    for _ in range(params.substeps):
+        position = actuator.move(state.actuator, arrived, params.dt_s / params.substeps)
+        inputs = effect * position + offset
+        plant = params.plant(state.model_index).advance(state.plant, inputs)
+        state = state.replace(actuator=position, inputs=inputs, plant=plant)
+    return state.replace(commands=commands[:-1])
+
+
+def _in_turbulence(key: jax.Array, state: TrackingState, upsets: Disturbances) -> TrackingState:
+    if not upsets.dryden or state.gust_lags is None:
+        return state
+    lags = upsets.dryden.advance(state.gust_lags, jax.random.normal(key, [2]))
+    change = upsets.gust(state.conditions, lags - state.gust_lags)
+    return state.replace(plant=state.plant + change, gust_lags=lags)
 
 
 def _with_bonuses(

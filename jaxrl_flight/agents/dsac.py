@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_flight.agents.soft_actor_critic import SoftActorCritic, default_actor
+from jaxrl_flight.agents.soft_parts import SoftState
 from jaxrl_flight.config.agents.soft import DsacSettings
 from jaxrl_flight.losses.distortions import DISTORTIONS
 from jaxrl_flight.losses.quantile import quantile_huber_loss, stratified_levels
+from jaxrl_flight.networks.actor import sample_squashed
 from jaxrl_flight.networks.quantile_critic import QuantileCritic
 from jaxrl_flight.types import Batch, Hyper, Network, PyTree, Spaces
 
@@ -53,9 +55,29 @@ class DistributionalCritic:
         return self.network.apply(params, observation, action, levels).mean(axis=-1)
 
 
+class Dsac(SoftActorCritic):
+    critic: DistributionalCritic
+
+    def forecast(
+        self,
+        state: SoftState,
+        observation: jax.Array,
+        levels: jax.Array,
+        key: jax.Array,
+        hyper: Hyper,
+    ) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """A sampled action, its entropy bonus, and the quantiles of the soft return after it."""
+        action, log_density = sample_squashed(
+            key, *self.actor.apply(state.actor.params, observation)
+        )
+        network = self.critic.network
+        twins = [network.apply(one, observation, action, levels) for one in state.critics.params]
+        return action, -state.alpha(hyper) * log_density, jnp.minimum(*twins)
+
+
 def dsac(
     settings: DsacSettings, spaces: Spaces, actor: Network = None, critic: Network = None
-) -> SoftActorCritic:
+) -> Dsac:
     """Build DSAC, with your own flax modules if you give any.
 
     Args:
@@ -69,4 +91,4 @@ def dsac(
         settings.layer_norm,
     )
     actor = actor or default_actor(settings, spaces)
-    return SoftActorCritic(settings, spaces, actor, DistributionalCritic(settings, critic))
+    return Dsac(settings, spaces, actor, DistributionalCritic(settings, critic))

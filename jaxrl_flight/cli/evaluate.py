@@ -1,63 +1,125 @@
 """`jaxrl-flight evaluate`."""
 
-import json
+import argparse
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from envs_jax import InputError
+from envs_jax.settings import InputError, build_settings
+from envs_jax.settings.disturbances import CALM, DisturbanceSettings
+from jaxrl_flight.cli.flags import split_env_flags
 from jaxrl_flight.cli.parser import RunParser, in_range
-from jaxrl_flight.cli.printing import print_assessment, print_machine_counts
+from jaxrl_flight.cli.printing import print_machine_counts, print_table
+from jaxrl_flight.config import Config
+from jaxrl_flight.config.defaults import TEST_CONDITIONS
+from jaxrl_flight.config.requirements import Requirements
 from jaxrl_flight.runs.errors import RunFailed
 from jaxrl_flight.runs.folder import RunFolder
 
+if TYPE_CHECKING:
+    from jaxrl_flight.reports.robustness import Trial
+
 TRACED_EPISODES, HOST_EPISODES = 1000, 10
+FLIGHTS, GENERATIONS = 10_000, 60
+FOR_TRACKING = ("flights", "generations", "reference", "requirements")
 
 
-def main(arguments: Sequence[str]) -> int:
+def _parser() -> RunParser:
     parser = RunParser(
-        "evaluate", "Score a run's deterministic policies on episodes that did not pick them."
+        "evaluate",
+        "Score a run's policies on episodes that did not pick them, and write a report. On b747 "
+        "and linear, also measure margins and disturbed flights, beside a tuned PID and LQR.",
     )
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "--episodes",
         type=in_range(int, 1, 2**22),
         help=f"for each seed (default: {TRACED_EPISODES}, or {HOST_EPISODES} on the host)",
     )
-    parser.add_argument(
+    add("--out", type=Path, metavar="DIR", help="a new folder (default: RUN/evaluations/NUMBER)")
+    add("--json", action="store_true", help="print JSON in place of tables")
+    add("--flights", type=in_range(int, 1, 200_000), help=f"disturbed ones (default: {FLIGHTS})")
+    add("--reference", type=Path, metavar="CSV", help="time and commands for those flights")
+    add("--requirements", type=Path, metavar="TOML", help="exit with 1 unless all are met")
+    add(
+        "--generations",
+        type=in_range(int, 1, 10_000),
+        help=f"of the search that tunes each baseline (default: {GENERATIONS})",
+    )
+    add(
         "--svd-rank",
         type=in_range(int, 1, 2**22),
         help="for awake, the modes that SVD steering uses (default: the best number)",
     )
     parser.add_task_weights()
-    parser.add_argument("--plots", type=Path, metavar="DIR", help="a new folder for the plots")
-    parser.add_argument("--json", action="store_true", help="print JSON in place of tables")
-    options, rest = parser.parse_known_args(arguments)
-    if options.plots and options.plots.exists():
-        raise InputError(f"{options.plots} exists, and is never overwritten")
-    run, config = parser.read_run(options, rest)
-    if options.plots and config.on_host:
-        raise InputError(f"--plots does nothing: {config.env_name} has no plots of its own")
+    return parser
 
-    from jaxrl_flight.reports.assessment import Assessment
-    from jaxrl_flight.runs.setup import open_environment_for
+
+def main(arguments: Sequence[str]) -> int:
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    if options.out and options.out.exists():
+        raise InputError(f"{options.out} exists, and is never overwritten")
+    requirements = options.requirements and Requirements.read(options.requirements)
+    run, config = parser.read_run(options, rest)
+    trial, folder = _trial(options, rest, config, requirements), RunFolder.existing(options.run)
+
+    from jaxrl_flight.reports.evaluation_report import EvaluationReport
     from jaxrl_flight.training.machine import MachineFailed
 
-    episodes = options.episodes or (HOST_EPISODES if config.on_host else TRACED_EPISODES)
-    with open_environment_for(run, config) as environment:
-        try:
-            assessment = Assessment.of(run, environment, episodes, config, options.svd_rank)
-        except MachineFailed as error:
-            raise RunFailed(str(error)) from error
-    if options.plots and assessment.task is None:
-        print(f"{config.env_name} has no plots of its own", file=sys.stderr)
-    elif options.plots and assessment.task:
-        options.plots.mkdir(parents=True)
-        metrics_file = RunFolder.existing(options.run).metrics_file
-        assessment.task.plot(metrics_file, run.config.agent_name, options.plots)
-    counts = environment[0].counts if isinstance(environment, list) else {}
+    out = options.out or folder.new_evaluation()
+    try:
+        out.mkdir(parents=True)  # first, so that nothing is measured in vain
+    except OSError as error:
+        raise InputError(f"cannot create {out}: {error.strerror}. Choose an --out") from None
+    try:
+        episodes = options.episodes or (HOST_EPISODES if config.on_host else TRACED_EPISODES)
+        report = EvaluationReport.of(run, folder, config, episodes, options.svd_rank, trial, _say)
+        page = report.write(out, folder.metrics_file)
+    except MachineFailed as error:
+        raise RunFailed(str(error)) from error
+    finally:
+        with suppress(OSError):
+            out.rmdir()  # only if it is still empty
+
     if options.json:
-        print(json.dumps(assessment.as_json() | ({"machine": counts} if counts else {}), indent=2))
+        print(report.as_json())
     else:
-        print_assessment(assessment, in_full=True)
-        print_machine_counts(counts)
-    return 0
+        for table in report.tables():
+            print_table(*table)
+        print("", *report.notes(), sep="\n")
+        print_machine_counts(report.machine_counts)
+        print(f"\nReport: {page}")
+    if report.verdict:
+        _say(report.verdict)
+    return int(report.failed)
+
+
+def _say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _trial(
+    options: argparse.Namespace,
+    rest: Sequence[str],
+    config: Config,
+    requirements: Requirements | None,
+) -> "Trial | None":
+    if not isinstance(config.env, DisturbanceSettings):
+        for flag in (flag for flag in FOR_TRACKING if getattr(options, flag)):
+            raise InputError(f"--{flag} does nothing outside the environments b747 and linear")
+        return None
+    if options.svd_rank:
+        raise InputError("--svd-rank does nothing outside the environment awake")
+
+    from jaxrl_flight.reports.robustness import Trial
+
+    played = {name: getattr(config.env, name) for name in CALM}
+    given = {name: played[name] for name in split_env_flags(rest)[0] if name in CALM}
+    conditions = build_settings(
+        DisturbanceSettings, TEST_CONDITIONS.get(config.env_name, played) | given
+    )
+    flights, generations = options.flights or FLIGHTS, options.generations or GENERATIONS
+    return Trial(conditions, flights, generations, options.reference, requirements)

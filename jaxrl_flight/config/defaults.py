@@ -117,7 +117,29 @@ TUNED: dict[tuple[str, str], dict[str, Any]] = {
 # For any agent.
 FOR_ENV: dict[str, dict[str, Any]] = {
     "four-rooms": {"task_low": (-1.0, -1.0, -1.0, 1.0)},  # the goal is always worth 1
-    "linear": {"agent": {"gamma": 0.9}},  # its sample time is chosen for this horizon
+    "b747": {
+        "env": {
+            "turbulence_m_per_s": (0.0, 3.0),
+            "delay_s": (0.0, 0.06),
+            "model_error": 0.3,
+            "fault_share": 0.5,
+        }
+    },
+    "linear": {
+        "env": {
+            "model_error": 0.1,
+            "fault_share": 0.3,
+            "fault_lost_effect": 0.2,
+            "fault_offset": 0.1,
+            "fault_lost_rate": 0.2,
+        },
+        "agent": {"gamma": 0.9},  # its sample time is chosen for this horizon
+    },
+}
+
+# What `evaluate` flies through, in place of the disturbances that a run trained with.
+TEST_CONDITIONS: dict[str, dict[str, Any]] = {
+    "b747": {"turbulence_m_per_s": 3.0, "delay_s": 0.04, "model_error": 0.3},
 }
 
 # These agents go through the environment's usual tasks, unless the user names any.

@@ -97,6 +97,8 @@ def _drawn(policy: FlatPolicy) -> np.ndarray:
     flat = random.normal(size=(STEPS, EPISODES, policy.spaces.observation_size))
     if moments is not None:
         flat = moments.mean + np.sqrt(moments.variance) * flat
+    if design := policy.spaces.filter:
+        flat = flat[..., : len(design.gains)] / np.where(design.gains, design.gains, 1)
     parts = policy.spaces.observation_parts
     columns = np.split(flat, np.cumsum([part.size for part in parts])[:-1], axis=-1)
     raw = [

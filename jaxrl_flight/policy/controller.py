@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol, Self
 
 import jax
 
+from jaxrl_flight.policy.filtering import empty_memory, filtered
 from jaxrl_flight.policy.normaliser import Moments, standardise
 from jaxrl_flight.policy.spaces import flatten_observation, observation_parts, to_env_units
 from jaxrl_flight.types import Agent, PyTree, Spaces
@@ -29,23 +30,23 @@ class PolicyParams(NamedTuple):
 
 @dataclass(frozen=True)
 class AgentController:
-    """An agent's deterministic action, with the normaliser before it and the bounds after."""
+    """An agent's deterministic action, after the filter and the normaliser, and within bounds."""
 
     agent: Agent
     spaces: Spaces
 
     def initial_memory(self) -> PyTree:
-        return None
+        return empty_memory(self.spaces)
 
     def step(
         self, params: PolicyParams, memory: PyTree, observation: PyTree
     ) -> tuple[PyTree, jax.Array]:
-        action = self.greedy(params, flatten_observation(observation, self.spaces))
-        return memory, to_env_units(action, self.spaces)
+        memory, seen = filtered(self.spaces, memory, flatten_observation(observation, self.spaces))
+        return memory, to_env_units(self.greedy(params, seen), self.spaces)
 
-    def greedy(self, params: PolicyParams, flat_observation: jax.Array) -> jax.Array:
+    def greedy(self, params: PolicyParams, filtered_observation: jax.Array) -> jax.Array:
         """The action as the agent gives it."""
-        observation = standardise(flat_observation, params.observation_moments)
+        observation = standardise(filtered_observation, params.observation_moments)
         # A policy must act the same on every device, so no reduced-precision products.
         with jax.default_matmul_precision("highest"):
             return self.agent.greedy(params.agent, observation)

@@ -14,6 +14,7 @@ from envs_jax.settings.b747 import B747Settings
 from jaxrl_flight.config import Config
 from jaxrl_flight.evaluation.rollouts import Episode
 from jaxrl_flight.evaluation.scoring import play_on_host, play_traced
+from jaxrl_flight.evaluation.tracking.flights import Task
 from jaxrl_flight.policy.controller import Policy
 from jaxrl_flight.reports.pitch_steps import PitchSteps
 from jaxrl_flight.reports.plant_steps import PlantSteps
@@ -112,7 +113,7 @@ def _task_report(
     if svd_rank:
         raise InputError("--svd-rank does nothing outside the environment awake")
     if isinstance(environment, TracedEnv) and isinstance(environment.env, Linear):
-        return PlantSteps.play(run, environment.env, environment.params)
+        return PlantSteps.play(run, Task(environment.env, environment.params))
     if isinstance(environment, TracedEnv) and environment.spaces.feature_size:
         return TransferReport.play(run, environment, episodes)
     return PitchSteps.fly(run, env) if isinstance(env, B747Settings) else None

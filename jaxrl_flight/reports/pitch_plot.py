@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from jaxrl_flight.evaluation.b747 import Flight
 from jaxrl_flight.reports.plots import AGENT_COLOUR, BASELINE_COLOUR, DOTS_PER_INCH
 
-PID_LABEL = "tuned PID"
+PID_LABEL = "Quick Start PID"
 
 
 def plot_step_response(agents: Sequence[Flight], pid: Flight, agent_name: str, path: Path) -> None:

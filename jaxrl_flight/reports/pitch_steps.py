@@ -10,7 +10,7 @@ from envs_jax.settings.b747 import B747Settings
 from jaxrl_flight.evaluation.b747 import QUICK_START, Flight, PitchStep, StepTest, fly_tuned_pid
 from jaxrl_flight.evaluation.step_response import StepResponse
 from jaxrl_flight.reports.pitch_plot import PID_LABEL, plot_step_response
-from jaxrl_flight.reports.tables import TextTable
+from jaxrl_flight.reports.tables import TextTable, finite_or_none
 from jaxrl_flight.runs.trained_run import TrainedRun
 
 STEP_HEADINGS = ("overshoot", "5 % settling", "static error", "chatter")
@@ -96,7 +96,4 @@ def _figures(response: StepResponse | None) -> dict[str, float | None]:
     """None stands for a response that never settled, and for all of one that was not flown out."""
     names = ("overshoot_percent", "settling_time_s", "static_error_deg", "chatter")
     values = response or [math.inf] * len(names)
-    return {
-        name: value if math.isfinite(value) else None
-        for name, value in zip(names, values, strict=True)
-    }
+    return dict(zip(names, map(finite_or_none, values), strict=True))

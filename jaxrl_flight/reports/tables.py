@@ -1,5 +1,6 @@
 """What a report is made of."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -19,3 +20,8 @@ class TaskReport(Protocol):
     def as_json(self) -> dict[str, Any]: ...
 
     def plot(self, metrics_file: Path, agent_name: str, folder: Path) -> None: ...
+
+
+def finite_or_none(value: float) -> float | None:
+    """JSON has no infinity."""
+    return float(value) if math.isfinite(value) else None

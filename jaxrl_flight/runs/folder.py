@@ -75,6 +75,11 @@ class RunFolder:
     def checkpoints(self) -> Path:
         return self.path / "checkpoints"
 
+    def new_evaluation(self) -> Path:
+        """The first name that no report has taken."""
+        paths = (self.path / "evaluations" / str(number) for number in itertools.count(1))
+        return next(path for path in paths if not path.exists())
+
     @property
     def data_file(self) -> Path:
         return self._copy_of("data", "")

@@ -32,7 +32,9 @@ class HostProgram(Program):
         self.counts, self._machine = machines[0].counts, machines[0]
         self.counts.update(eval_steps=0, eval_resets=0)
         seed_parts = (self.config.run.seed, Stream.TRAINING)
-        self._collector = HostCollector(machines, self.config.plan.action_hold, seed_parts)
+        self._collector = HostCollector(
+            machines, setup.learner.spaces, self.config.plan.action_hold, seed_parts
+        )
         self._choose = _compiled(pieces.choose, 2, (SEED_AXES, 0, 0))
         self._record = _compiled(pieces.record, 3)
         self._learn = _compiled(pieces.learn, 2)

@@ -70,7 +70,8 @@ class Program(ABC):
 
 class TracedProgram(Program):
     def __init__(self, setup: Setup, traced: TracedEnv) -> None:
-        loop = Loop(setup.learner, Collector.for_config(traced, setup.learner.config))
+        learner = setup.learner
+        loop = Loop(learner, Collector.for_config(traced, learner.config, learner.spaces))
         super().__init__(setup, loop)
         self.outcomes = getattr(scored_in(traced), "outcomes", ())
         episodes = self.config.run.eval_episodes or 0

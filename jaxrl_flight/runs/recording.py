@@ -44,7 +44,8 @@ class Recorder:
         return jnp.clip(action + self.noise * jax.random.normal(noise_key, action.shape), -1, 1)
 
     def _record_traced(self, traced: TracedEnv, count: int) -> Transition:
-        collector = Collector(traced.for_task(self.task_weights), 1, self.action_hold)
+        traced = traced.for_task(self.task_weights)._replace(spaces=self.policy.controller.spaces)
+        collector = Collector(traced, 1, self.action_hold)
 
         def step(state: CollectorState, index: jax.Array) -> tuple[CollectorState, Transition]:
             action = self._act(state.observation, index)
@@ -56,7 +57,12 @@ class Recorder:
     def _record_on_host(
         self, machine: Machine, count: int
     ) -> tuple[Transition | None, Stop | None]:
-        collector = HostCollector([machine], self.action_hold, (self.seed, Stream.RECORDING))
+        collector = HostCollector(
+            [machine],
+            self.policy.controller.spaces,
+            self.action_hold,
+            (self.seed, Stream.RECORDING),
+        )
         act, rows = jax.jit(self._act), list[Transition]()
         stop: Stop | None = None
         try:

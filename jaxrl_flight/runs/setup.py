@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -14,8 +14,9 @@ from envs_jax.registry import build
 from jaxrl_flight.config import Config
 from jaxrl_flight.runs.data.files import read_table
 from jaxrl_flight.runs.data.table import Table
+from jaxrl_flight.runs.folder import RunFolder
 from jaxrl_flight.runs.stored_state import EarlierRun
-from jaxrl_flight.runs.trained_run import TrainedRun, state_shapes
+from jaxrl_flight.runs.trained_run import TrainedRun, open_checkpoint, state_shapes
 from jaxrl_flight.training.environments import TracedEnv, check_same_spaces, open_traced
 from jaxrl_flight.training.learned import Learned
 from jaxrl_flight.training.learner import Inputs, Learner
@@ -73,8 +74,15 @@ class Setup:
     """What `init_from` gives, with a leading axis of seeds."""
 
     @classmethod
-    def prepare(cls, config: Config, spaces: Spaces, resuming: bool = False) -> Self:
-        learner, run = Learner.build(config, spaces), config.run
+    def prepare(cls, config: Config, spaces: Spaces, resumed: RunFolder | None = None) -> Self:
+        run = config.run
+        # What was learned or stored through one filter means nothing through another.
+        earlier = resumed.path if resumed else run.init_from or run.data
+        if earlier and Path(earlier).is_dir():
+            *_, before = open_checkpoint(RunFolder.existing(earlier), "latest")
+            check_same_spaces(before.spaces, spaces, earlier, config.env_name)
+            spaces = replace(spaces, filter=before.spaces.filter)
+        learner = Learner.build(config, spaces)
         shapes = state_shapes(learner)
         check_fits(shapes, config)
         inputs, table, start = Inputs(default_hyper(config)), None, None
@@ -86,6 +94,6 @@ class Setup:
             else:
                 table = read_table(Path(run.data))
             inputs = inputs._replace(data=table.as_transitions(spaces, config.plan.action_hold))
-        if run.init_from is not None and not resuming:
+        if run.init_from is not None and not resumed:
             start = EarlierRun.open(run.init_from, learner).learned(learner)
         return cls(learner, inputs, table, start)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_flight.config import Config
+from jaxrl_flight.policy.filtering import empty_memory, filtered
 from jaxrl_flight.policy.spaces import flatten_observation, to_env_units
 from jaxrl_flight.training.environments import TracedEnv
 from jaxrl_flight.types import PyTree, Spaces, Transition, select_rows
@@ -16,7 +17,9 @@ class CollectorState(NamedTuple):
     """Each field has a leading axis of environments."""
 
     env: PyTree
+    filter_memory: jax.Array | None
     observation: jax.Array
+    """As the agent sees it."""
     episode_return: jax.Array
     episode_length: jax.Array
 
@@ -40,7 +43,9 @@ class Collector:
     keeps_features: bool = False
 
     @classmethod
-    def for_config(cls, traced: TracedEnv, config: Config) -> Self:
+    def for_config(cls, traced: TracedEnv, config: Config, spaces: Spaces) -> Self:
+        """`spaces` are the learner's, whose filter may be that of an earlier run."""
+        traced = traced._replace(spaces=spaces)
         # In lockstep, a memory shorter than an episode would hold only one phase of it.
         plan = config.plan
         episode_rows = int(traced.params.max_steps_in_episode) // plan.action_hold
@@ -55,7 +60,8 @@ class Collector:
         keys = jax.random.split(key, self.num_envs)
         observation, env_state = jax.vmap(lambda key: env.reset(key, params))(keys)
         zeros = jnp.zeros(self.num_envs)
-        return CollectorState(env_state, flatten_observation(observation, spaces), zeros, zeros)
+        seen = _seen(spaces, empty_memory(spaces), observation)
+        return CollectorState(env_state, *seen, zeros, zeros)
 
     def step(
         self, state: CollectorState, action: jax.Array, key: jax.Array, iteration: jax.Array
@@ -95,16 +101,24 @@ class Collector:
             observation, env_state, reward, terminated, truncated, info = env.step(
                 key, state.env, env_action, params
             )
+            memory, final = _seen(spaces, state.filter_memory, info["final_observation"])
+            anew = _seen(spaces, empty_memory(spaces), observation)
+            memory, seen = (
+                select_rows(terminated | truncated, anew, (memory, final))
+                if spaces.filter
+                else anew
+            )
             after = (
                 state._replace(
                     env=env_state,
-                    observation=flatten_observation(observation, spaces),
+                    filter_memory=memory,
+                    observation=seen,
                     episode_return=state.episode_return + reward - info.get("forfeit", 0),
                     episode_length=state.episode_length + 1,
                 ),
                 row._replace(
                     reward=row.reward + reward,
-                    next_observation=flatten_observation(info["final_observation"], spaces),
+                    next_observation=final,
                     terminated=terminated,
                     truncated=truncated,
                     features=jax.tree.map(lambda total: total + info["features"], row.features),
@@ -119,6 +133,10 @@ class Collector:
         row = Transition(state.observation, action, jnp.zeros(()), state.observation, no, no)
         row = with_empty_vectors(row, spaces, self.keeps_features)
         return jax.lax.scan(substep, (state, row), keys)[0]
+
+
+def _seen(spaces: Spaces, memory: PyTree, observation: PyTree) -> tuple[PyTree, jax.Array]:
+    return filtered(spaces, memory, flatten_observation(observation, spaces))
 
 
 def with_empty_vectors(row: Transition, spaces: Spaces, keeps_features: bool) -> Transition:

@@ -66,6 +66,7 @@ def describe_traced(env: Any, params: PyTree) -> TracedEnv:
         declared = {}
     shapes = {name: leaf.shape for name, leaf in named_leaves(observation).items()}
     spaces = describe(shapes, declared, env.action_space(params))
+    spaces = replace(spaces, filter=getattr(env, "observation_filter", None))
     if hasattr(env, "num_players"):
         spaces = _with_players(spaces, env.num_players)
     action = jax.ShapeDtypeStruct(spaces.action_shape, np.int32 if spaces.discrete else np.float32)
@@ -150,7 +151,7 @@ def check_same_spaces(found: Spaces, wanted: Spaces, source: object, target: str
     """Refuse to carry what was learned or logged in `source` over to another interface."""
     for name, ours in vars(wanted).items():
         theirs = getattr(found, name)
-        # Features are no part of a policy's interface, so one side may well have none.
-        if theirs != ours and (name != "feature_size" or (theirs and ours)):
+        # A policy brings its filter along. Features are no part of it, so one side may have none.
+        if theirs != ours and name != "filter" and (name != "feature_size" or (theirs and ours)):
             what = name.replace("_", " ")
             raise InputError(f"{source} has the {what} {theirs}, but {target} has {ours}")

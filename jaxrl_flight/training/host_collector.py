@@ -5,10 +5,11 @@ from typing import cast
 
 import numpy as np
 
+from jaxrl_flight.policy.filtering import empty_memory, filtered
 from jaxrl_flight.policy.spaces import to_env_units
 from jaxrl_flight.training.collector import EpisodeSums
-from jaxrl_flight.training.machine import Machine, MachineFailed, reset_seed
-from jaxrl_flight.types import PyTree, Transition
+from jaxrl_flight.training.machine import Machine, MachineFailed, Reading, reset_seed
+from jaxrl_flight.types import PyTree, Spaces, Transition
 
 Stop = MachineFailed | KeyboardInterrupt
 
@@ -17,20 +18,26 @@ class HostCollector:
     """A machine is reset only when its next observation is needed, so never after the last step."""
 
     def __init__(
-        self, machines: Sequence[Machine], action_hold: int, seed_parts: Sequence[int]
+        self,
+        machines: Sequence[Machine],
+        spaces: Spaces,
+        action_hold: int,
+        seed_parts: Sequence[int],
     ) -> None:
         self._machines, self._hold, self._seed_parts = machines, action_hold, seed_parts
-        self._spaces = machines[0].spaces
+        self._spaces = spaces
+        self._memories = [empty_memory(spaces, xp=np)] * len(machines)
         self._observation = np.zeros((len(machines), self._spaces.observation_size), np.float32)
         self._returns, self._lengths = np.zeros((2, len(machines)))
         self.in_episode = np.zeros(len(machines), bool)
 
     def observe(self) -> np.ndarray:
-        """The flat observation of each machine."""
+        """What the agent sees of each machine."""
         for index in np.flatnonzero(~self.in_episode).tolist():
             machine = self._machines[index]
             reading = machine.reset(reset_seed(*self._seed_parts, machine.counts["resets"]))
-            self._observation[index], self.in_episode[index] = reading.flat_observation, True
+            self._memories[index], self.in_episode[index] = empty_memory(self._spaces, xp=np), True
+            self._see(index, reading)
             self._returns[index] = self._lengths[index] = 0
         return self._observation.copy()
 
@@ -46,7 +53,7 @@ class HostCollector:
                 for _ in range(self._hold):
                     reading = machine.step(to_env_units(action[index], self._spaces, np))
                     valid[index] = sound = sound and reading.sound
-                    self._observation[index] = reading.flat_observation
+                    self._see(index, reading)
                     terminated[index], truncated[index] = reading.terminated, reading.truncated
                     reward[index] += reading.reward
                     self._returns[index] -= reading.forfeit
@@ -63,3 +70,8 @@ class HostCollector:
         after = self._observation.copy()
         columns: tuple[PyTree, ...] = (before, action, reward, after, terminated, truncated)
         return Transition(*columns)._replace(valid=cast(PyTree, valid)), sums, stop
+
+    def _see(self, index: int, reading: Reading) -> None:
+        self._memories[index], self._observation[index] = filtered(
+            self._spaces, self._memories[index], reading.flat_observation, np
+        )

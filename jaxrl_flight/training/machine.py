@@ -4,6 +4,7 @@ import copy
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -45,7 +46,10 @@ class Machine:
         self.env, self.counts, self._signals = env, counts, signals
         declared = leaf_spaces(env.observation_space)
         shapes = {name: space.shape for name, space in declared.items()}
-        self.spaces = describe(shapes, declared, env.action_space)
+        self.spaces = replace(
+            describe(shapes, declared, env.action_space),
+            filter=getattr(env.unwrapped, "observation_filter", None),
+        )
         self._bad_in_a_row = 0
         self.in_call = False
 

@@ -8,7 +8,7 @@ from scipy.integrate import solve_ivp
 
 import envs_jax
 from envs_jax import b747
-from envs_jax.tracking.plant import zero_order_hold
+from envs_jax.tracking.model import zero_order_hold
 
 KEY = jax.random.key(0)
 QUICK_START = np.radians(5) * (np.arange(800) >= 160)
@@ -86,7 +86,7 @@ def test_a_crash_never_pays_under_the_default_reward():
 def test_observations_hold_no_clock_and_no_preview():
     _, info = fly(np.zeros(200), reference_signal=QUICK_START)
     assert not info["final_observation"][:159].any()
-    assert info["final_observation"][159, 0] == pytest.approx(1)
+    assert info["final_observation"][159, 0] == pytest.approx(np.radians(5))
 
 
 def test_task_is_odd_as_the_odd_policy_assumes():

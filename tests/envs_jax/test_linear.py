@@ -103,7 +103,7 @@ def test_the_cost_is_zero_when_settled_and_sees_a_hidden_mode_run_away():
 
     def reward(hidden):
         state = env.reset_env(KEY, params)[1]
-        state = state.replace(plant=np.float32([0.5, hidden, 0.5]), actuator=np.float32([0.5]))
+        state = state.replace(plant=np.float32([0.5, hidden]), actuator=np.float32([0.5]))
         return env.step_env(KEY, state, 0.5 / 2, params)[2]
 
     # The input 0.5 holds the output at 0.5, and the hidden mode only at −0.5.
@@ -135,7 +135,7 @@ def test_every_format_gives_the_same_model(name, save):
     found = model(name, output_limits=7)
     np.testing.assert_array_equal([point.a for point in found.points], points)
     assert found.points[2].b.tolist() == SPRING["B"] and found.points[0].sample_s == 0.1
-    assert (found.input_labels, found.input_limits, found.output_limits) == (["force (N)"], 2, 7)
+    assert (found.inputs[0].label, found.input_limits, found.output_limits) == ("force (N)", 2, 7)
 
 
 def test_a_saved_ss_object_gets_the_line_that_saves_its_matrices():

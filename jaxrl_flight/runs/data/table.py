@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import jax
 import numpy as np
 
 from envs_jax import InputError
+from jaxrl_flight.policy.filtering import empty_memory, filtered
 from jaxrl_flight.policy.spaces import from_env_units, to_env_units
-from jaxrl_flight.types import Spaces, Transition
+from jaxrl_flight.types import PyTree, Spaces, Transition, select_rows
 
 VECTORS = ("observation", "action", "next_observation")
 REQUIRED = (*VECTORS, "reward", "terminated")
@@ -65,7 +66,9 @@ class Table:
 
     def as_transitions(self, spaces: Spaces, action_hold: int) -> Transition:
         """Check the table against an environment, and give it as [time, 1]."""
-        self._check(spaces, action_hold)
+        readings = self.fields.get("observation", np.zeros((0, 0)))
+        is_raw = spaces.filter and action_hold == 1 and readings.shape[1] == spaces.flat_size
+        self._check(replace(spaces, filter=None) if is_raw else spaces, action_hold)
         observation, following = (
             self.fields[name].astype(np.float32) for name in ("observation", "next_observation")
         )
@@ -74,6 +77,10 @@ class Table:
         truncated = np.append((following[:-1] != observation[1:]).any(axis=1), True)
         if "truncated" in self.fields:
             truncated |= self.fields["truncated"][:, 0] == 1
+        if is_raw:
+            observation, following = _filter_rows(
+                spaces, observation, following, terminated | truncated
+            )
         action = from_env_units(self.fields["action"], spaces)
         reward = self.fields["reward"][:, 0].astype(np.float32)
         columns = (observation, action, reward, following, terminated, truncated)
@@ -128,3 +135,15 @@ class Table:
                 f"{self.source}, column {label}, row {number}: "
                 f"{self.fields[name][row, column]:g} should be {wanted}"
             )
+
+
+def _filter_rows(spaces: Spaces, before: np.ndarray, after: np.ndarray, ends: np.ndarray) -> PyTree:
+    """Raw readings as the agent would have seen them, with the filter starting anew at each end."""
+
+    def row(memory: jax.Array, readings: PyTree) -> PyTree:
+        before, after, ends = readings
+        memory, seen = filtered(spaces, memory, before)
+        following = filtered(spaces, memory, after)[1]
+        return select_rows(ends, empty_memory(spaces), memory), (seen, following)
+
+    return jax.lax.scan(row, empty_memory(spaces), (before, after, ends))[1]

@@ -1,0 +1,38 @@
+"""What an environment asks a policy to make of its readings, as numbers that a checkpoint holds."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Magnified:
+    """tanh(gain · reading), which shows small values without being swamped by large ones."""
+
+    index: int
+    gain: float
+
+
+@dataclass(frozen=True)
+class Integral:
+    """Each sample adds step · x / (1 + x² + v²), within ±1, for x = gain · error, and v likewise.
+
+    So only an error that is small and steady counts, and a manoeuvre cannot wind it up.
+    """
+
+    index: int
+    gain: float
+    rate_index: int
+    rate_gain: float
+    step: float
+
+
+@dataclass(frozen=True)
+class ObservationFilter:
+    """An agent sees each reading times its gain, then the magnified ones, then the integrals."""
+
+    gains: tuple[float, ...]
+    magnified: tuple[Magnified, ...]
+    integrals: tuple[Integral, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.gains) + len(self.magnified) + len(self.integrals)

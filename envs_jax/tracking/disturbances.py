@@ -1,0 +1,122 @@
+"""Gusts, delay, imperfect sensors and actuator faults. What is off is None, and costs nothing."""
+
+import math
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import struct
+from jax.flatten_util import ravel_pytree
+
+from envs_jax.settings import InputError
+from envs_jax.settings.disturbances import DisturbanceSettings
+from envs_jax.tracking.model import Model, Scales
+from envs_jax.tracking.plant import floats
+from envs_jax.tracking.turbulence import Dryden
+
+MAX_DELAY_STEPS = 200
+
+
+class Fault(NamedTuple):
+    """From `step` on, the plant feels (1 − lost_effect) · position + offset · travel."""
+
+    step: jax.Array
+    lost_effect: jax.Array
+    offset: jax.Array
+    lost_rate: jax.Array
+
+    def at(self, step: jax.Array) -> Self:
+        return jax.tree.map(lambda size: size * (step >= self.step), self)
+
+
+class Conditions(NamedTuple):
+    """What an episode draws at its start."""
+
+    gust_m_per_s: jax.Array | None = None
+    delay_steps: jax.Array | None = None
+    bias: jax.Array | None = None
+    """Of each actuator's sensor, and then each state's."""
+    fault: Fault | None = None
+
+
+class Disturbances(struct.PyTreeNode):
+    lowest: Conditions = Conditions()
+    highest: Conditions = Conditions()
+    noise: jax.Array | None = None
+    dryden: Dryden | None = None
+    gust_states: jax.Array | None = None
+    longest_delay_steps: int = struct.field(pytree_node=False, default=0)
+
+    @classmethod
+    def of(
+        cls, settings: DisturbanceSettings, model: Model, scales: Scales, dt_s: float, steps: int
+    ) -> Self:
+        sizes, either_way = np.concatenate([model.input_limits, scales.state_sizes]), np.c_[[-1, 1]]
+        gusts, delays_s = (
+            np.resize(one, 2) for one in (settings.turbulence_m_per_s, settings.delay_s)
+        )
+        longest = math.ceil(delays_s[1] / dt_s - 1e-6)
+        if longest > MAX_DELAY_STEPS:
+            raise InputError(
+                f"env.delay_s = {delays_s[1]:g} is over the limit of {MAX_DELAY_STEPS} samples of "
+                f"{dt_s:g} s"
+            )
+        ranges = Conditions(
+            gust_m_per_s=floats(gusts) if gusts.any() else None,
+            delay_steps=floats(delays_s / dt_s) if longest else None,
+            bias=floats(settings.sensor_bias * either_way * sizes)
+            if settings.sensor_bias
+            else None,
+            fault=_faults(settings, len(model.inputs), steps) if settings.fault_share else None,
+        )
+        made = cls(
+            jax.tree.map(lambda ends: ends[0], ranges),
+            jax.tree.map(lambda ends: ends[1], ranges),
+            floats(settings.sensor_noise * sizes) if settings.sensor_noise else None,
+            longest_delay_steps=longest,
+        )
+        if not gusts.any():
+            return made
+        if model.air is None:
+            raise InputError(
+                "env.turbulence_m_per_s needs the plant's airspeed_m_per_s and gust_states"
+            )
+        dryden = Dryden.of(settings.turbulence_scale_m, model.air.speed_m_per_s, dt_s)
+        return made.replace(dryden=dryden, gust_states=floats(model.air.gust_states))
+
+    def draw(self, key: jax.Array) -> Conditions:
+        (low, as_tree), (high, _) = ravel_pytree(self.lowest), ravel_pytree(self.highest)
+        return as_tree(low + (high - low) * jax.random.uniform(key, low.shape))
+
+    def gust(self, conditions: Conditions, lags: jax.Array) -> jax.Array:
+        """What the gust adds to each state."""
+        assert self.dryden and conditions.gust_m_per_s is not None and self.gust_states is not None
+        return conditions.gust_m_per_s * self.dryden.gust(lags) * self.gust_states
+
+    def sensor_errors(self, conditions: Conditions, key: jax.Array, size: int) -> jax.Array:
+        errors = jnp.zeros(size) if conditions.bias is None else conditions.bias
+        return (
+            errors if self.noise is None else errors + self.noise * jax.random.normal(key, [size])
+        )
+
+
+def delayed(commands: jax.Array, steps: jax.Array | None) -> jax.Array:
+    """The mean over one sample of what arrives `steps` late. The newest command comes first."""
+    if steps is None:
+        return commands[0]
+    weights = jnp.maximum(0, 1 - jnp.abs(jnp.arange(len(commands)) - steps))
+    return jnp.sum(weights[:, None] * commands, axis=0)
+
+
+def _faults(settings: DisturbanceSettings, inputs: int, steps: int) -> Fault:
+    def between(low: float, high: float) -> jax.Array:
+        return floats([[low] * inputs, [high] * inputs])
+
+    return Fault(
+        # One that is drawn to start after the episode's end never happens.
+        step=floats([0, steps / settings.fault_share]),
+        lost_effect=between(0, settings.fault_lost_effect),
+        offset=between(-settings.fault_offset, settings.fault_offset),
+        lost_rate=between(0, settings.fault_lost_rate),
+    )

@@ -1,0 +1,42 @@
+"""Dryden gusts across the flight path (MIL-F-8785C), sampled exactly.
+
+Their spectrum is σ² (T/π) (1 + 3 (Tω)²) / (1 + (Tω)²)², where T is the scale length over the speed.
+"""
+
+import math
+from typing import Self
+
+import jax
+import numpy as np
+import scipy.linalg
+from flax import struct
+
+from envs_jax.tracking.plant import floats, product
+
+# The state is white noise after one lag of T, and after two. With this covariance, σ is 1.
+COVARIANCE = np.array([[0.5, 0.25], [0.25, 0.25]])
+
+
+def _root(covariance: np.ndarray) -> np.ndarray:
+    values, vectors = np.linalg.eigh(covariance)
+    return vectors * np.sqrt(np.maximum(values, 0))
+
+
+class Dryden(struct.PyTreeNode):
+    """For σ = 1. Each `noise` is two standard normal numbers."""
+
+    step_matrix: jax.Array
+
+    @classmethod
+    def of(cls, scale_m: float, speed_m_per_s: float, dt_s: float) -> Self:
+        decay = scipy.linalg.expm(np.array([[-1, 0], [1, -1]]) * dt_s * speed_m_per_s / scale_m)
+        return cls(floats(np.hstack([decay, _root(COVARIANCE - decay @ COVARIANCE @ decay.T)])))
+
+    def start(self, noise: jax.Array) -> jax.Array:
+        return product(floats(_root(COVARIANCE)), noise)
+
+    def advance(self, state: jax.Array, noise: jax.Array) -> jax.Array:
+        return product(self.step_matrix, state, noise)
+
+    def gust(self, state: jax.Array) -> jax.Array:
+        return math.sqrt(3) * state[0] + (1 - math.sqrt(3)) * state[1]

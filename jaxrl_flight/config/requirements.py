@@ -1,0 +1,59 @@
+"""What a controller must achieve, as the user states it in a file."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field
+
+from envs_jax.settings import InputError, Settings, check_fields
+from envs_jax.toml_files import read_toml
+
+MAX_BYTES = 2**20
+
+# One number for all, or one for each output or input.
+Limit = Annotated[tuple[float, ...], Field(min_length=1)] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Requirements(Settings):
+    """Each is `min_` or `max_` before the name of a figure in the report's JSON."""
+
+    min_gain_margin_db: Limit = None
+    min_phase_margin_deg: Limit = None
+    min_delay_margin_s: Limit = None
+    max_failure_percent: Limit = None
+    max_mean_error: Limit = None
+    max_worst_mean_error: Limit = None
+    max_worst_rms_error: Limit = None
+    max_activity_per_s: Limit = None
+    max_overshoot_percent: Limit = None
+    max_settling_time_s: Limit = None
+    max_static_error: Limit = None
+    max_static_error_after_fault: Limit = None
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        table = read_toml(path, MAX_BYTES)
+        values = {name.lower().replace("-", "_"): value for name, value in table.items()}
+        try:
+            if len(values) < len(table):
+                raise InputError("a requirement is given twice")
+            requirements = check_fields(cls, values)
+            if not requirements.limits:
+                raise InputError("it states no requirement, such as min_gain_margin_db = 6")
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        return requirements
+
+    @property
+    def limits(self) -> dict[str, tuple[float, ...]]:
+        return {name: limit for name, limit in vars(self).items() if limit is not None}
+
+    def check_lengths(self, inputs: int, outputs: int) -> None:
+        for name, limit in self.limits.items():
+            count = inputs if "margin" in name or "activity" in name else outputs
+            if len(limit) not in (1, 1 if "failure" in name else count):
+                raise InputError(
+                    f"{name} has {len(limit)} values. Give one, or one for each signal"
+                )

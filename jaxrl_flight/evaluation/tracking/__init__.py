@@ -1,0 +1,1 @@
+"""The evidence that a control engineer asks for, on `b747` and `linear`."""

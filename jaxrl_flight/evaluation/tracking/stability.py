@@ -1,0 +1,155 @@
+"""A controller's margins at each actuator's command, with the other loops closed.
+
+They come from the Jacobian of the closed loop, and again from flying it with more gain or delay.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from envs_jax.tracking.disturbances import delayed
+from envs_jax.tracking.plant import floats
+from jaxrl_flight.evaluation.tracking.flights import Pilot, Situation, Task
+from jaxrl_flight.evaluation.tracking.margins import LoopResponse, Margins
+from jaxrl_flight.types import PyTree
+
+# A network's slope depends on where it is. These are shares of the largest commands; trim is first.
+HELD_COMMANDS = (0.0, 0.25, -0.25, 0.5, -0.5, 1.0, -1.0)
+MOVING = ("plant", "actuator", "inputs", "commands")
+TRIED_GAINS_DB = np.arange(1, 121) / 4
+TRIED_DELAYS_STEPS = np.geomspace(1 / 8, 48, 160)
+# As a share of travel: too small to meet a limit, and well above rounding.
+KICK = 1e-4
+SIMULATED_EPISODES = 4
+
+
+class LoopMargins(NamedTuple):
+    response: LoopResponse
+    """At trim, at the operating point where the gain margin is least."""
+    simulated: Margins
+    """There too."""
+    least: Margins
+    """Each on its own, over all operating points and held commands."""
+
+
+class Stability:
+    def __init__(self, task: Task) -> None:
+        self._task = task = task.calm()
+        held = floats(np.outer(HELD_COMMANDS, task.env.scales.commands))[:, None]
+
+        def jacobian(pilot: Pilot, point: jax.Array, reference: jax.Array) -> jax.Array:
+            case = task.on_plant(point).following(reference)
+            return _jacobian_at(case, pilot, _settled(case, pilot))
+
+        def rings_on(pilot: Pilot, point: jax.Array, loop: jax.Array) -> jax.Array:
+            case = task.on_plant(point).following(held[0])
+            return _rings_on(case, pilot, _settled(case, pilot), loop)
+
+        each_held = jax.vmap(jacobian, (None, None, 0))
+        self._jacobians = jax.jit(lambda pilot, point: each_held(pilot, point, held))
+        self._rings_on = jax.jit(rings_on)
+
+    def of(self, pilot: Pilot) -> list[LoopMargins]:
+        """For each input."""
+        task, inputs, found = self._task, self._task.env.num_actions, []
+        jacobians = [self._jacobians(pilot, point) for point in range(task.params.num_plants)]
+        for loop in range(inputs):
+            responses = [
+                [
+                    LoopResponse.of(one, inputs, loop, task.params.dt_s, task.steps)
+                    for one in by_held
+                ]
+                for by_held in np.array(jacobians, float)
+            ]
+            margins = [[one.margins() for one in by_held] for by_held in responses]
+            point = int(np.argmin([at_trim.gain_db for at_trim, *_ in margins]))
+            simulated = _simulated(np.asarray(self._rings_on(pilot, point, loop)), task.params.dt_s)
+            least = Margins(*np.min(margins, axis=(0, 1)).tolist())
+            found.append(LoopMargins(responses[point][0], simulated, least))
+        return found
+
+
+def _jacobian_at(task: Task, pilot: Pilot, now: Situation) -> jax.Array:
+    """Of one sample, for `LoopResponse.of`. The task is calm."""
+
+    def moving(one: Situation) -> PyTree:
+        return {name: getattr(one.env, name) for name in MOVING}, one.memory
+
+    state, as_tree = ravel_pytree(moving(now))
+
+    def sample(values: jax.Array) -> jax.Array:
+        fields, memory = as_tree(values[: state.size])
+        env = now.env.replace(**fields)
+        before = Situation(env, task.env.readings(env, task.params), memory)
+        after, given = _step(task, pilot, before, lambda _: values[state.size :])
+        return jnp.append(ravel_pytree(moving(after))[0], given)
+
+    command = _step(task, pilot, now, lambda same: same)[1]
+    return jax.jacobian(sample)(jnp.append(state, command))
+
+
+def _settled(task: Task, pilot: Pilot) -> Situation:
+    """At the end of an episode."""
+
+    def step(_: jax.Array, now: Situation) -> Situation:
+        return _step(task, pilot, now, lambda same: same)[0]
+
+    return jax.lax.fori_loop(0, task.steps, step, task.start(pilot, jax.random.key(0)))
+
+
+def _rings_on(task: Task, pilot: Pilot, trim: Situation, loop: jax.Array) -> jax.Array:
+    """For more gain, less gain and then more delay: whether a kick to the command fails to fade."""
+    at_trim = _step(task, pilot, trim, lambda same: same)[1]
+    tampered, steps = jnp.arange(len(at_trim)) == loop, SIMULATED_EPISODES * task.steps
+
+    def departures(gain: jax.Array, delay_steps: jax.Array, kick: float) -> jax.Array:
+        def step(carried: PyTree, index: jax.Array) -> tuple[PyTree, jax.Array]:
+            now, history = carried
+
+            def remembered(command: jax.Array) -> jax.Array:
+                return jnp.concatenate([(command - at_trim)[None], history[:-1]])
+
+            def tamper(command: jax.Array) -> jax.Array:
+                change = gain * delayed(remembered(command), delay_steps) + kick * (index == 0)
+                return jnp.where(tampered, at_trim + change, command)
+
+            now, command = _step(task, pilot, now, tamper)
+            return (now, remembered(command)), command[loop]
+
+        history = jnp.zeros((math.ceil(TRIED_DELAYS_STEPS[-1]) + 1, len(at_trim)))
+        return jax.lax.scan(step, (trim, history), jnp.arange(steps))[1]
+
+    def rings(gain: jax.Array, delay_steps: jax.Array) -> jax.Array:
+        late = departures(gain, delay_steps, KICK)[-task.steps :]
+        # A slow drift of the trim is no instability, but a command that is stuck at its end is.
+        bends = late - jnp.linspace(late[0], late[-1], len(late))
+        return ~(jnp.abs(bends).max() < KICK) | ~(jnp.abs(late - at_trim[loop]).max() < 0.1)
+
+    gains_db = np.concatenate([TRIED_GAINS_DB, -TRIED_GAINS_DB, 0 * TRIED_DELAYS_STEPS])
+    delays_steps = np.concatenate([0 * TRIED_GAINS_DB, 0 * TRIED_GAINS_DB, TRIED_DELAYS_STEPS])
+    return jax.vmap(rings)(floats(10 ** (gains_db / 20)), floats(delays_steps))
+
+
+def _simulated(rings: np.ndarray, dt_s: float) -> Margins:
+    """From what `_rings_on` gave. A phase cannot be added in time, so that is NaN."""
+    tried = (TRIED_GAINS_DB, TRIED_GAINS_DB, TRIED_DELAYS_STEPS * dt_s)
+    parts = np.split(rings, [len(TRIED_GAINS_DB), 2 * len(TRIED_GAINS_DB)])
+    up, down, delay_s = (
+        float(values[part].min(initial=math.inf)) for values, part in zip(tried, parts, strict=True)
+    )
+    return Margins(up, down, math.nan, delay_s)
+
+
+def _step(
+    task: Task, pilot: Pilot, now: Situation, tamper: Callable[[jax.Array], jax.Array]
+) -> tuple[Situation, jax.Array]:
+    memory, command = pilot.controller.step(pilot.params, now.memory, now.observation)
+    observation, env, *_ = task.env.step_env(
+        jax.random.key(0), now.env, tamper(command), task.params
+    )
+    return Situation(env, observation, memory), command

@@ -1,0 +1,67 @@
+import json
+import re
+from pathlib import Path
+
+import control
+import pytest
+
+import jaxrl_flight as jf
+from jaxrl_flight.cli import main
+from jaxrl_flight.cli.flags import parse_settings
+from tests.support import tiny_on
+
+NAME = "<script>$\\level$ [b]"
+LIMITS = {"input_limits": 100, "output_limits": 5, "largest_commands": 2}
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    plant = control.ss(-1, 1, 1, 0, outputs=[NAME])
+    settings = tiny_on({"name": "linear", "plant": plant, **LIMITS}, "dsac")
+    return str(jf.run_training(settings, tmp_path_factory.mktemp("run")).path)
+
+
+def test_a_state_space_object_trains_into_a_folder_that_stands_alone(run):
+    [steps] = json.loads(Path(run, "summary.json").read_text())["plant_steps"]
+    assert steps["output"] == NAME and Path(run, "step_response.png").exists()
+
+
+def test_the_flags_name_a_plant_and_win_over_its_file():
+    flags = ["--env.plant", "plant.mat", "--env.input-limits", "1", "2"]
+    env = parse_settings(flags, {"env": {"name": "linear", "input_limits": 9}}, "", "").env
+    assert (env.plant, env.input_limits) == (str(Path("plant.mat").resolve()), (1, 2))
+
+
+def test_an_untrained_policy_fails_its_requirements_in_a_page_that_stands_alone(run, capsys):
+    Path("wants.toml").write_text("max_static_error = 0.01\nMAX_ACTIVITY_PER_S = 1e12")
+    Path("r.csv").write_text("0,0\n0.01,1\n0.4,1")
+    flags = "--requirements wants.toml --reference r.csv --flights 8 --episodes 4 --generations 3"
+    assert main(["evaluate", run, *flags.split(), "--env.sensor-noise", "0.001"]) == 1
+    printed = capsys.readouterr()
+    assert printed.err.endswith("Not met: max_static_error\n") and "$\\level$" in printed.out
+
+    report = json.loads(Path(run, "evaluations/1/report.json").read_text())["robustness"]
+    assert [one["passed"] for one in report["requirements"]] == [True, False]
+    assert report["conditions"]["sensor_noise"] == 0.001 and "forecasts" in report
+    [errors] = (one["values"] for one in report["figures"] if one["name"] == "static_error")
+    assert max(errors["PID"], errors["LQR"]) < errors["seed 0"]
+
+    page = Path(run, "evaluations/1/report.html").read_text(encoding="utf-8")
+    assert "<script" not in page and "&lt;script&gt;$\\level$" in page
+    assert re.findall(r'(?:src|href)="(\w+)', page) == ["data"] * 6
+    assert re.search(r"static error \(units\)</td>(<td>[^<]*</td>){3}<td>(PID|LQR)", page)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("min_gain_margin = 6", "Did you mean 'min_gain_margin_db'"),
+        ("max_static_error = 'small'", "max_static_error = .*number"),
+        ("", "states no requirement"),
+        ("max_static_error = [1, 2]", "max_static_error has 2 values"),
+    ],
+)
+def test_bad_requirements_are_named_and_leave_nothing(run, capsys, text, message):
+    Path("wants.toml").write_text(text)
+    assert main(["evaluate", run, "--requirements", "wants.toml", "--out", "report"]) == 2
+    assert re.search(message, capsys.readouterr().err) and not Path("report").exists()

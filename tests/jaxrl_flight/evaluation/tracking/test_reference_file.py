@@ -1,0 +1,53 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from envs_jax import InputError
+from envs_jax.b747 import MODEL
+from envs_jax.tracking.model import Signal
+from jaxrl_flight.evaluation.tracking.reference_file import read_reference
+
+
+def read(text, model=MODEL):
+    Path("r.csv").write_text(text, encoding="utf-8")
+    return read_reference(Path("r.csv"), model, dt_s=0.5)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "time (s),pitch (°)\n0,0\n1,0\n1,2.5\n2,2.5\n4,0.5\n",
+        "0,0\n1,0\n1,2.5\n2,2.5\n4,0.5",
+        "\ufeffA climb\n\nTime;Pitch [deg];\n10;0;\n11;0;\n;;\n11;2,5;\n12;2,5;\n14;0,5;\n",
+        "speed\tPITCH\tt\n9\t0\t0\n9\t0\t1\n9\t2.5\t1\n9\t2.5\t2\n9\t0.5\t4\n",
+    ],
+)
+def test_a_step_and_a_ramp_however_they_are_saved(text):
+    expected_deg = [0, 0, 2.5, 2.5, 2.5, 2, 1.5, 1, 0.5]
+    np.testing.assert_allclose(np.degrees(read(text)[:, 0]), expected_deg, atol=1e-5)
+
+
+def test_outputs_are_found_by_name():
+    two = replace(MODEL, outputs=[Signal("a"), Signal("b")], output_limits=np.full(2, 9))
+    assert read("t,b,a\n0,1,2\n9,1,2", two)[0].tolist() == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("t,pitch\n0,0\n9,1\n5,1", "row 4: time should not go back"),
+        ("t,pitch\n0,0\n9,25", "row 3: it is past an output's limit"),
+        ("t,pitch\n0,0\n9,up", "column pitch, row 3: 'up' should be a number"),
+        ("t,pitch\n0,oops\n5,1\n9,1", "row 2: 'oops' should be a number"),
+        ("t,pitch (rad)\n0,0\n9,0.1", "should be in °"),
+        ("t (ms),pitch\n0,0\n9,0.1", "should be in s"),
+        ("t,a,b\n0,0,0\n9,1,1", r"It should have: time \(s\), pitch \(°\)"),
+        ("0,0\n1e9,1", "should last 4 s to"),
+        ("1\n2\n3", "no rows of a time and a command"),
+    ],
+)
+def test_a_mistake_is_named(text, message):
+    with pytest.raises(InputError, match=message):
+        read(text)

@@ -1,0 +1,60 @@
+from dataclasses import dataclass
+
+import control
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import envs_jax
+from jaxrl_flight.evaluation.tracking.flights import Pilot, Task
+from jaxrl_flight.evaluation.tracking.stability import Stability
+
+DT_S, LIMITS = 0.05, {"input_limits": 100, "output_limits": 50, "largest_commands": 1}
+
+
+@dataclass(frozen=True)
+class Proportional:
+    def initial_memory(self):
+        return None
+
+    def step(self, gains, memory, observation):
+        return None, gains @ observation[: len(gains)] / 100
+
+
+def stability_of(plant):
+    env = envs_jax.make("linear", plant=plant, dt=DT_S, episode_s=20, **LIMITS)
+    stability = Stability(Task(*env))
+    return lambda gains: stability.of(Pilot(Proportional(), jnp.atleast_2d(jnp.float32(gains))))
+
+
+def textbook(loop):
+    """Gain margin in dB, phase margin, and delay margin."""
+    gain, phase, _, crossover = control.margin(
+        control.frd(loop, np.geomspace(0.05, 60, 400), smooth=True)
+    )
+    return 20 * np.log10(gain), phase, np.radians(phase) / crossover
+
+
+def test_margins_are_python_controls_and_flights_confirm_them():
+    plant = control.ss(control.tf(30, np.poly([-1, -2, -5])))
+    measure = stability_of(plant)
+    [loop], (gain_db, phase_deg, delay_s) = measure(1.5), textbook(1.5 * plant.sample(DT_S))
+    assert loop.least == pytest.approx((gain_db, np.inf, phase_deg, delay_s), rel=0.005)
+    assert loop.simulated.gain_db == pytest.approx(gain_db, abs=0.5)
+    assert loop.simulated.delay_s == pytest.approx(delay_s, rel=0.15)
+    assert measure(1.5 * 10 ** (gain_db / 20) * 1.05)[0].least == (0, 0, 0, 0)
+
+
+def test_an_unstable_plant_also_has_a_margin_for_less_gain():
+    [loop] = stability_of({"A": 1, "B": 1, "C": 1})(4.0)
+    # The pole e^dt − k·(e^dt − 1) leaves the unit circle at k = 1 and at coth(dt / 2).
+    up_db, down_db = 20 * np.log10([1 / np.tanh(DT_S / 2) / 4, 4])
+    assert loop.least[:2] == pytest.approx((up_db, down_db), abs=0.02)
+    assert loop.simulated[:2] == pytest.approx((up_db, down_db), abs=0.4)
+
+
+def test_one_loop_is_opened_while_the_other_stays_closed():
+    plant = control.ss(-np.eye(2), [[1, 0.8], [-0.7, 1]], np.eye(2), 0)
+    first, _ = stability_of(plant)(np.diag([6.0, 9.0]))
+    inner = control.feedback(plant.sample(DT_S), np.diag([0, 9.0]))
+    assert first.least.phase_deg == pytest.approx(textbook(6 * inner[0, 0])[1], rel=0.005)

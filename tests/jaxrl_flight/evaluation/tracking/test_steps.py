@@ -1,0 +1,31 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+import envs_jax
+from jaxrl_flight.evaluation.tracking.flights import Pilot, Task
+from jaxrl_flight.evaluation.tracking.steps import Steps
+
+
+@dataclass(frozen=True)
+class Proportional:
+    """u = 9 (r − y), with 100 of travel."""
+
+    def initial_memory(self):
+        return None
+
+    def step(self, params, memory, observation):
+        return None, 9 * observation[:1] / 100
+
+
+def test_a_proportional_loop_has_its_textbook_errors_at_the_weakest_point():
+    plant = {"A": [[[-1]], [[-1]]], "B": [[[4]], [[1]]], "C": 1}
+    limits = {"input_limits": 100, "output_limits": 9, "largest_commands": 2}
+    task = Task(
+        *envs_jax.make("linear", plant=plant, dt=0.01, episode_s=6, model_error=0.5, **limits)
+    )
+    steps, pilot = Steps(task), Pilot(Proportional(), None)
+    assert np.ravel(steps.worst(steps.fly(pilot))) == pytest.approx([0, np.inf, 0.2, 10], rel=1e-3)
+    weak, offset, slow = np.ravel([*steps.static_errors_after_faults(pilot).values()])
+    assert (weak, offset, slow) == pytest.approx((2 / 5.5, (2 + 4 * 20) / 37, 0.2), rel=1e-3)
