@@ -63,11 +63,13 @@ SCALES = Scales(
 
 def _filter(dt_s: float, with_reference: bool) -> ObservationFilter:
     u_size, w_size, _, _ = SCALES.state_sizes.tolist()
-    sizes = [5 * DEGREE, 10 * DEGREE, 10 * DEGREE, u_size, w_size, 5 * DEGREE, math.inf]
+    # CAPS charges for slopes in these units. A large size for the elevator so keeps the policy
+    # from feeding its own command back, which would cost gain margin. Pitch itself is of no use.
+    sizes = [5 * DEGREE, 10 * DEGREE, 40 * DEGREE, u_size, w_size, 5 * DEGREE, math.inf]
     return ObservationFilter(
         gains=tuple(1 / size for size in sizes + [1, 1] * with_reference),
         magnified=(Magnified(0, 1 / (0.5 * DEGREE)), Magnified(1, 1 / (2 * DEGREE))),
-        integrals=(Integral(0, 1 / (0.3 * DEGREE), 1, 1 / (0.3 * DEGREE), step=dt_s / 1.0),),
+        integrals=(Integral(0, 1 / (0.3 * DEGREE), 1, 1 / (0.3 * DEGREE), step=dt_s),),
     )
 
 
@@ -153,7 +155,7 @@ def _reward(mode: str, dt_s: float) -> Reward:
         return PrecisionReward(
             tolerance=floats([math.radians(0.1)]),
             worst_error=floats([2 * PITCH_LIMIT_RAD]),
-            rate_weight_s=0.15,
+            rate_weight_s=0.1,
         )
     return TensorAeroSpaceReward(
         PITCH_LIMIT_RAD, PITCH_RATE_SCALE_RAD_PER_S, dt_s, step_response=mode == "step_response"

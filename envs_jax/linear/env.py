@@ -58,7 +58,12 @@ class Linear(TrackingEnv):
 
 def _filter(model: Model, scales: Scales, dt_s: float) -> ObservationFilter:
     commands, outputs = scales.commands, range(len(model.outputs))
-    sizes = [commands / 2, 2 * commands / scales.time_s, model.input_limits / 2, scales.state_sizes]
+    sizes = [
+        commands / 2,
+        2 * commands / scales.time_s,
+        1.5 * model.input_limits,
+        scales.state_sizes,
+    ]
     gains = (20 / commands).tolist() + (5 * scales.time_s / commands).tolist()
     return ObservationFilter(
         gains=tuple((1 / np.concatenate(sizes)).tolist()),

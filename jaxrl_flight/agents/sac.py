@@ -14,6 +14,7 @@ from jaxrl_flight.types import Agent, Batch, Hyper, Network, PyTree, Spaces
 ONLY_FOR_DISCRETE = ("discrete_entropy_share",)
 ONLY_FOR_CONTINUOUS = (
     "odd_policy",
+    "actor_activation",
     "target_entropy_scale",
     "warmup_action_scale",
     "exploration_noise_std",

@@ -47,7 +47,11 @@ class Gaussian(NamedTuple):
 
 def default_actor(settings: SoftSettings, spaces: Spaces) -> Network:
     return GaussianActor(
-        spaces.action_size, settings.actor_layers, settings.layer_norm, settings.odd_policy
+        spaces.action_size,
+        settings.actor_layers,
+        settings.layer_norm,
+        settings.odd_policy,
+        settings.actor_activation,
     )
 
 

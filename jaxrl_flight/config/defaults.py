@@ -44,13 +44,23 @@ _ON_B747: dict[str, Any] = {
     "normalise_rewards": False,
 }
 _SOFT_ON_B747 = _ON_B747 | {
+    "actor_activation": "silu",
     "learning_rate": 3e-3,
-    "decay_updates": 24_000,
+    "decay_updates": 16_000,
     "alpha": 0.05,
     "target_entropy_scale": 2.0,
+    "caps_spatial_weight": 10.0,
+    "caps_temporal_weight": 0.3,
+    "huber_threshold": 0.1,
 }
 
-_ON_LINEAR = _SOFT_ON_B747 | {"action_hold": 1, "n_step": 3, "actor_layers": (64, 64)}
+_ON_LINEAR = _SOFT_ON_B747 | {
+    "action_hold": 1,
+    "n_step": 3,
+    "actor_layers": (64, 64),
+    "decay_updates": 24_000,
+    "caps_spatial_weight": 1.0,
+}
 
 _TRANSFER: dict[str, dict[str, Any]] = {
     "four-rooms": {
@@ -76,9 +86,7 @@ TUNED: dict[tuple[str, str], dict[str, Any]] = {
     ("sac", "b747"): {
         "num_envs": 4096,
         "env": _B747,
-        "agent": _SOFT_ON_B747
-        | {"caps_spatial_weight": 0.03, "caps_temporal_weight": 0.3}
-        | {"learning_rate": 2e-3, "polyak": 0.03, "decay_updates": 32_000},
+        "agent": _SOFT_ON_B747 | {"learning_rate": 2e-3, "polyak": 0.03, "decay_updates": 32_000},
     },
     ("ppo", "b747"): {
         "num_envs": 256,
@@ -122,6 +130,7 @@ FOR_ENV: dict[str, dict[str, Any]] = {
             "turbulence_m_per_s": (0.0, 3.0),
             "delay_s": (0.0, 0.06),
             "model_error": 0.3,
+            "sensor_noise": 0.001,
             "fault_share": 0.5,
         }
     },

@@ -21,11 +21,12 @@ class GaussianActor(nn.Module):
     widths: tuple[int, ...]
     layer_norm: bool = False
     odd: bool = False
+    activation: str = "relu"
 
     @nn.compact
     def __call__(self, observation: jax.Array) -> tuple[jax.Array, jax.Array]:
         inputs = jnp.stack([observation, -observation]) if self.odd else observation
-        features = HiddenLayers(self.widths, self.layer_norm)(inputs)
+        features = HiddenLayers(self.widths, self.layer_norm, self.activation)(inputs)
         # A small head starts the policy in the middle of its range, where tanh is not flat.
         head = nn.Dense(2 * self.action_size, kernel_init=nn.initializers.normal(0.01))
         mean, log_std = jnp.split(head(features), 2, axis=-1)

@@ -6,16 +6,19 @@ import jax.numpy as jnp
 
 
 class HiddenLayers(nn.Module):
-    """Dense, an optional layer norm, then ReLU, once for each width."""
+    """Dense, an optional layer norm, then the activation, once for each width."""
 
     widths: tuple[int, ...]
     layer_norm: bool = False
+    activation: str = "relu"
 
     @nn.compact
     def __call__(self, inputs: jax.Array) -> jax.Array:
         for width in self.widths:
             inputs = nn.Dense(width)(inputs)
-            inputs = nn.relu(nn.LayerNorm()(inputs) if self.layer_norm else inputs)
+            inputs = getattr(nn, self.activation)(
+                nn.LayerNorm()(inputs) if self.layer_norm else inputs
+            )
         return inputs
 
 

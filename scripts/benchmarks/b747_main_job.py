@@ -54,7 +54,7 @@ def main() -> None:
             # A share after each seed, so that a change in the machine's load meets both sides.
             share = UPSTREAM_UPDATES // len(options.seeds)
             upstream_s += upstream_seconds(options.upstream_python, share)
-    print_row("tuned PID", *cells(steps["tuned PID"]), "", "")
+    print_row("Quick Start PID", *cells(steps["Quick Start PID"]), "", "")
     if options.upstream_python:
         print(f"\nTensorAeroSpace, {UPSTREAM_UPDATES:,} updates: {upstream_s:.0f} s")
         print(f"Our slowest seed over that: {max(ours_s) / upstream_s:.2f}")

@@ -34,7 +34,7 @@ class State(struct.PyTreeNode):
 
 
 class Gamble(environment.Environment):
-    """A positive first action is the stake. It pays a step later, so values must be passed back."""
+    """The first action sets a stake from 0 to 1. It pays a step later, so values must pass back."""
 
     default_params = environment.EnvParams(max_steps_in_episode=3)
 
@@ -43,7 +43,7 @@ class Gamble(environment.Environment):
 
     def step_env(self, key: jax.Array, state: State, action: jax.Array, params: Any) -> Any:
         payout = state.stake * jnp.where(jax.random.bernoulli(key), WIN, LOSS)
-        state = State(state.time + 1, jnp.clip(action[0], 0, 1))
+        state = State(state.time + 1, (action[0] + 1) / 2)
         return jnp.stack([state.time, state.stake]), state, payout, state.time == 2, {}
 
     def action_space(self, params: Any) -> spaces.Box:
@@ -55,7 +55,7 @@ def stake_and_distance(train: Any, key: jax.Array) -> tuple[jax.Array, jax.Array
     learned = train(key)[0].learner.learned
     forecast = train.loop.learner.agent.forecast
     action, _, quantiles = forecast(learned.agent, jnp.zeros((1, 2)), LEVELS, key, train.hyper)
-    stake = jnp.clip(action[0, 0], 0, 1)
+    stake = (action[0, 0] + 1) / 2
     true = stake * np.where(LEVELS < 0.5, LOSS, WIN)
     return stake, jnp.abs(jnp.sort(quantiles[0]) - true).mean() / (WIN - LOSS)
 

@@ -25,6 +25,8 @@ class SoftSettings(ReplaySettings):
 
     actor_layers: Widths = (64, 64)
     """Widths of the actor's hidden layers."""
+    actor_activation: Literal["relu", "silu"] = "relu"
+    """With silu the policy's slope has no jumps, so its margins hold beyond one point."""
     critic_layers: Widths = (64, 64)
     """Widths of a critic's hidden layers."""
     layer_norm: bool = False

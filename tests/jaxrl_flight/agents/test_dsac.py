@@ -42,6 +42,7 @@ TRACED_CHANGES = {
     "risk_measure": 0.9,
 }
 STRUCTURAL_CHANGES = {
+    "actor_activation": "relu",
     "actor_layers": (9,),
     "critic_layers": (9,),
     "quantile_layers": (4,),
