@@ -64,9 +64,10 @@ SCALES = Scales(
 def _filter(dt_s: float, with_reference: bool) -> ObservationFilter:
     u_size, w_size, _, _ = SCALES.state_sizes.tolist()
     # CAPS charges for slopes in these units. A large size for the elevator so keeps the policy
-    # from feeding its own command back, which would cost gain margin. Pitch itself is of no use.
-    sizes = [5 * DEGREE, 10 * DEGREE, 40 * DEGREE, u_size, w_size, 5 * DEGREE, math.inf]
+    # from feeding its own command back, which would cost gain margin. Pitch itself matters little.
+    sizes = [5 * DEGREE, 10 * DEGREE, 40 * DEGREE, u_size, w_size, 5 * DEGREE, 90 * DEGREE]
     return ObservationFilter(
+        dt_s=dt_s,
         gains=tuple(1 / size for size in sizes + [1, 1] * with_reference),
         magnified=(Magnified(0, 1 / (0.5 * DEGREE)), Magnified(1, 1 / (2 * DEGREE))),
         integrals=(Integral(0, 1 / (0.3 * DEGREE), 1, 1 / (0.3 * DEGREE), step=dt_s),),

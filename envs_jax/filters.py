@@ -29,7 +29,10 @@ class Integral:
 class ObservationFilter:
     """An agent sees each reading times its gain, then the magnified ones, then the integrals."""
 
+    dt_s: float
+    """The sample time that it, and so the policy, is made for."""
     gains: tuple[float, ...]
+    """None may be zero, since logged readings are worked back from them."""
     magnified: tuple[Magnified, ...]
     integrals: tuple[Integral, ...]
 

@@ -66,6 +66,7 @@ def _filter(model: Model, scales: Scales, dt_s: float) -> ObservationFilter:
     ]
     gains = (20 / commands).tolist() + (5 * scales.time_s / commands).tolist()
     return ObservationFilter(
+        dt_s=dt_s,
         gains=tuple((1 / np.concatenate(sizes)).tolist()),
         magnified=tuple(Magnified(*one) for one in enumerate(gains)),
         integrals=tuple(

@@ -80,9 +80,9 @@ def _checked(values: dict[str, Any]) -> Model:
                 f"turbulence needs airspeed_m_per_s, and {len(points[0].a)} values in gust_states"
             )
         air = Air(signals.airspeed_m_per_s[0], np.array(signals.gust_states))
-    # A row with one entry only says that one state is another's rate.
-    kinematic = np.count_nonzero(points[0].changes, axis=1) == 1
-    kinematic &= ~points[0].b.any(axis=1) & (np.diag(points[0].changes) == 0)
+    # A row with one entry only says that one state is another's rate, or its last value.
+    a, b = points[0][:2]
+    kinematic = (np.count_nonzero(a, axis=1) == 1) & (np.diag(a) == 0) & ~b.any(axis=1)
     model = Model(
         points=points,
         point_names=texts("point_names", [f"point {number + 1}" for number in range(len(points))]),

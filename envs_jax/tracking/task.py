@@ -11,7 +11,7 @@ from gymnax.environments import environment, spaces
 from envs_jax.filters import ObservationFilter
 from envs_jax.tracking.actuator import Actuator
 from envs_jax.tracking.disturbances import Conditions, Disturbances, delayed
-from envs_jax.tracking.model import Model, Scales
+from envs_jax.tracking.model import Model, Scales, Signal
 from envs_jax.tracking.plant import LinearPlant
 from envs_jax.tracking.references import Reference
 from envs_jax.tracking.rewards import Reward, Signals
@@ -84,6 +84,24 @@ class TrackingEnv(environment.Environment):
     @property
     def num_actions(self) -> int:
         return len(self.model.inputs)
+
+    def legend(self) -> list[str]:
+        """What each entry of an observation and of an action is, for the notes of an export."""
+        model = self.model
+
+        def named(signal: Signal) -> str:
+            return signal.label if signal.per_model_unit == 1 else f"{signal.name} (SI)"
+
+        readings = [
+            *(f"command less {named(one)}" for one in model.outputs),
+            *(f"rate of command less {named(one)}, per s" for one in model.outputs),
+            *(f"position of {named(one)}" for one in model.inputs),
+            *(f"state {number + 1} of the model" for number in range(len(model.points[0].a))),
+        ]
+        limits = zip(model.inputs, model.input_limits, strict=True)
+        actions = [f"{named(one)}, as a share of {limit:g}" for one, limit in limits]
+        entries = {"observation": readings * bool(self.observation_filter), "action": actions}
+        return [f"{kind}[{n}]: {text}" for kind in entries for n, text in enumerate(entries[kind])]
 
     def action_space(self, params: TrackingParams) -> spaces.Box:
         return spaces.Box(-1.0, 1.0, (self.num_actions,))

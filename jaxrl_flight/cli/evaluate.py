@@ -121,5 +121,9 @@ def _trial(
     conditions = build_settings(
         DisturbanceSettings, TEST_CONDITIONS.get(config.env_name, played) | given
     )
+    if not conditions.fault_share and any(
+        name.startswith("fault_") for name in given.keys() - {"fault_share"}
+    ):
+        raise InputError("the size of a fault does nothing without --env.fault-share")
     flights, generations = options.flights or FLIGHTS, options.generations or GENERATIONS
     return Trial(conditions, flights, generations, options.reference, requirements)

@@ -96,6 +96,13 @@ class RunParser(PolicyParser):
         enable_compilation_cache()
         run = TrainedRun.read(folder, options.checkpoint)
         if options.env in (None, run.config.env_name):
+            if (
+                env_settings
+                and (design := run.controller.spaces.filter)
+                and hasattr(run.config.env, "plant")
+            ):
+                # A changed plant would get a sample time of its own, but the policy keeps its.
+                env_settings = {"dt": design.dt_s} | env_settings
             env = {"name": run.config.env_name, **run.config.env.amended(env_settings)}
         else:
             env = {"name": options.env, **env_settings}

@@ -136,7 +136,6 @@ FOR_ENV: dict[str, dict[str, Any]] = {
     },
     "linear": {
         "env": {
-            "model_error": 0.1,
             "fault_share": 0.3,
             "fault_lost_effect": 0.2,
             "fault_offset": 0.1,

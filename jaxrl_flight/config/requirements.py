@@ -39,6 +39,8 @@ class Requirements(Settings):
         try:
             if len(values) < len(table):
                 raise InputError("a requirement is given twice")
+            if flags := [name for name, value in values.items() if isinstance(value, bool)]:
+                raise InputError(f"{flags[0]} should be a number")
             requirements = check_fields(cls, values)
             if not requirements.limits:
                 raise InputError("it states no requirement, such as min_gain_margin_db = 6")

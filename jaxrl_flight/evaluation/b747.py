@@ -76,7 +76,7 @@ class StepTest:
                 for name in ("reference", "output", "actuator")
             )
             response = None
-            if not episodes.terminated[index]:
+            if not episodes.terminated[index] and np.isfinite(pitch).all():
                 response = measure_step(reference, pitch, infos["command"][index, :, 0], self._dt_s)
             time_s = samples[1 : length + 1] * self._dt_s
             total = float(episodes.total_reward[index])

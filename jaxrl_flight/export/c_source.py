@@ -65,7 +65,9 @@ def header_text(policy: FlatPolicy, name: str) -> str:
         "Call it once for each step of the environment, with raw readings in row-major order:",
         *layout,
         f"The action is {kind}, from {list(spaces.action_low)} to {list(spaces.action_high)}.",
-        *["Set the memory to zeros at the start of each episode."] * bool(policy.memory_size),
+        *policy.legend,
+        *["Set the memory to zeros at the start of each episode, and after any NaN."]
+        * bool(policy.memory_size),
     ]
     sizes = {
         "OBSERVATION": policy.observation_size,
@@ -118,7 +120,7 @@ def _signature(policy: FlatPolicy, name: str) -> str:
 
 def _harmless(text: str) -> str:
     """Names come from users' code, and must not end the comment or continue its line."""
-    return re.sub(r"[^\w .,:'()\[\]+-]", "_", text, flags=re.ASCII)
+    return re.sub(r"[^\w .,:'()\[\]+-]", "_", text.replace("°", "deg"), flags=re.ASCII)
 
 
 def _type(dtype: np.dtype) -> str:

@@ -46,7 +46,8 @@ def export(
     if traced and hasattr(traced.params, "dt_s"):
         title += f", for a sample time of {traced.params.dt_s:g} s"
     original = FlatPolicy(policy.controller, policy.params, spaces, title)
-    compact = FlatPolicy(*policy.controller.compact(policy.params), spaces, title)
+    legend = traced.env.legend() if traced and hasattr(traced.env, "legend") else ()
+    compact = FlatPolicy(*policy.controller.compact(policy.params), spaces, title, legend)
     observations = _drawn(original) if traced is None else _met(original, traced)
     with tempfile.TemporaryDirectory() as folder:
         drafts = [Path(folder, file.name) for file in files]
@@ -98,7 +99,7 @@ def _drawn(policy: FlatPolicy) -> np.ndarray:
     if moments is not None:
         flat = moments.mean + np.sqrt(moments.variance) * flat
     if design := policy.spaces.filter:
-        flat = flat[..., : len(design.gains)] / np.where(design.gains, design.gains, 1)
+        flat = flat[..., : len(design.gains)] / np.array(design.gains)
     parts = policy.spaces.observation_parts
     columns = np.split(flat, np.cumsum([part.size for part in parts])[:-1], axis=-1)
     raw = [

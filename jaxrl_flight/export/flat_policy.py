@@ -1,6 +1,7 @@
 """A controller as a function of flat vectors, which is what both formats offer."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,6 +22,7 @@ class FlatPolicy:
     params: PyTree
     spaces: Spaces
     title: str
+    legend: Sequence[str] = ()
 
     @property
     def observation_size(self) -> int:

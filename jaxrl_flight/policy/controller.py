@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol, Self
 
 import jax
 
+from envs_jax import InputError
 from jaxrl_flight.policy.filtering import empty_memory, filtered
 from jaxrl_flight.policy.normaliser import Moments, standardise
 from jaxrl_flight.policy.spaces import flatten_observation, observation_parts, to_env_units
@@ -91,9 +92,18 @@ class Policy:
     def reset(self) -> None:
         """Clear the policy's memory, if it has any."""
         self._memory = self.controller.initial_memory()
+        self._batch: tuple[int, ...] | None = None
 
     def __call__(self, observation: PyTree) -> jax.Array:
         """The deterministic action, in the environment's units. Leading axes are a batch."""
         parts = observation_parts(observation, self.controller.spaces)
+        first = self.controller.spaces.observation_parts[0]
+        batch = parts[first.name].shape[: parts[first.name].ndim - len(first.shape)]
+        if self._memory is not None and self._batch not in (None, batch):
+            raise InputError(
+                f"the policy remembers a batch of shape {self._batch}, and this one's is {batch}. "
+                "Call reset() first"
+            )
+        self._batch = batch
         self._memory, action = self._step(self.params, self._memory, parts)
         return action

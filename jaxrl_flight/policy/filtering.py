@@ -3,10 +3,11 @@
 from types import ModuleType
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxrl_flight.types import Spaces
+from jaxrl_flight.types import PyTree, Spaces
 
 
 def empty_memory(spaces: Spaces, *batch: int, xp: ModuleType = jnp) -> Any:
@@ -27,3 +28,25 @@ def filtered(spaces: Spaces, memory: Any, readings: Any, xp: ModuleType = jnp) -
     memory = xp.clip(memory + xp.stack(changes, axis=-1), -1, 1)
     scaled = readings * np.array(design.gains, np.float32)
     return memory, xp.concatenate([scaled, xp.stack(magnified, axis=-1), memory], axis=-1)
+
+
+def unfiltered(spaces: Spaces, seen: np.ndarray) -> np.ndarray:
+    """The readings from which an agent saw this."""
+    gains = np.array(spaces.filter.gains if spaces.filter else 1, np.float32)
+    return seen[..., : spaces.flat_size] / gains
+
+
+def filtered_log(
+    spaces: Spaces, before: np.ndarray, after: np.ndarray, ends: np.ndarray, hold: int
+) -> PyTree:
+    """Rows of readings as an agent would have seen them. Those within a hold are interpolated."""
+
+    def row(memory: jax.Array, readings: PyTree) -> PyTree:
+        before, after, ends = readings
+        memory, seen = filtered(spaces, memory, before)
+        for step in range(1, hold):
+            memory, _ = filtered(spaces, memory, before + step / hold * (after - before))
+        following = filtered(spaces, memory, after)[1]
+        return jnp.where(ends, 0.0, memory), (seen, following)
+
+    return jax.lax.scan(row, empty_memory(spaces), (before, after, ends))[1]

@@ -21,6 +21,7 @@ from jaxrl_flight.reports import robustness_plots as plots
 from jaxrl_flight.reports.flight_plots import plot_flight, plot_steps
 from jaxrl_flight.reports.scorecard import Scorecard, Verdict, as_text, rows_of
 from jaxrl_flight.reports.tables import TextTable, finite_or_none
+from jaxrl_flight.runs.errors import RunFailed
 from jaxrl_flight.runs.trained_run import TrainedRun
 
 
@@ -66,6 +67,8 @@ class Robustness:
         announce: Callable[[str], None] = lambda stage: None,
     ) -> Self:
         campaign, baselines = trial.campaign(task), {}
+        if trial.requirements and (run.policies.env_steps < 0).any():
+            raise RunFailed("a seed diverged before it had a policy, so it meets no requirement")
         # The baselines read the task's own sensors, which are all that have a filter.
         for name, design in DESIGNS.items() if task.env.observation_filter else ():
             announce(f"Tuning {name}")

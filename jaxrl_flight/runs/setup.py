@@ -76,9 +76,9 @@ class Setup:
     @classmethod
     def prepare(cls, config: Config, spaces: Spaces, resumed: RunFolder | None = None) -> Self:
         run = config.run
-        # What was learned or stored through one filter means nothing through another.
-        earlier = resumed.path if resumed else run.init_from or run.data
-        if earlier and Path(earlier).is_dir():
+        # What was learned through one filter means nothing through another.
+        earlier = resumed.path if resumed else run.init_from
+        if earlier:
             *_, before = open_checkpoint(RunFolder.existing(earlier), "latest")
             check_same_spaces(before.spaces, spaces, earlier, config.env_name)
             spaces = replace(spaces, filter=before.spaces.filter)

@@ -69,8 +69,6 @@ class EarlierRun:
         folder = RunFolder.existing(path)
         slot, about, learner = open_checkpoint(folder, "latest")
         check_same_spaces(learner.spaces, new.spaces, folder.path, new.config.env_name)
-        if learner.spaces.filter != new.spaces.filter:
-            raise InputError(f"{path} filters its observations otherwise than init_from does")
         return cls(folder.path, slot, about, learner)
 
     @property

@@ -149,6 +149,11 @@ def _categories(space: Any) -> tuple[int, int]:
 
 def check_same_spaces(found: Spaces, wanted: Spaces, source: object, target: str) -> None:
     """Refuse to carry what was learned or logged in `source` over to another interface."""
+    if found.filter and wanted.filter and not np.isclose(found.filter.dt_s, wanted.filter.dt_s):
+        raise InputError(
+            f"{source} was made for a sample time of {found.filter.dt_s:g} s, but {target} has "
+            f"{wanted.filter.dt_s:g} s. Give --env.dt {found.filter.dt_s:g}"
+        )
     for name, ours in vars(wanted).items():
         theirs = getattr(found, name)
         # A policy brings its filter along. Features are no part of it, so one side may have none.

@@ -66,8 +66,10 @@ class Task(NamedTuple):
         )
 
     def calm(self) -> Self:
-        """From trim, with a plant for each operating point."""
-        task = self.under(DisturbanceSettings())
+        """From trim, with a plant for each operating point, and only the delay that is sure."""
+        delay_steps = self.params.disturbances.lowest.delay_steps
+        delay_s = 0.0 if delay_steps is None else float(delay_steps) * self.params.dt_s
+        task = self.under(DisturbanceSettings(delay_s=(delay_s,)))
         at_rest = jax.tree.map(
             jnp.zeros_like, (self.params.initial_state, self.params.initial_command)
         )
@@ -94,6 +96,7 @@ class Task(NamedTuple):
             observation, state, reward, lost, info = self.env.step_env(
                 key, now.env, action, self.params
             )
+            was_lost |= ~jnp.isfinite(action).all()
             held = select_rows(was_lost, held, (info["output"], info["command"], info["actuator"]))
             reward = jnp.where(was_lost, 0.0, reward - info.get("forfeit", 0))
             lost |= was_lost

@@ -4,8 +4,9 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy.linalg
 
-FREQUENCIES = 1500
+FREQUENCIES = 600
 # A mode counts as unstable if it grows e-fold within so many episodes.
 PATIENCE_EPISODES = 10
 
@@ -34,15 +35,18 @@ class LoopResponse(NamedTuple):
     def of(cls, jacobian: np.ndarray, inputs: int, loop: int, dt_s: float, steps: int) -> Self:
         """`jacobian` maps [state, command as applied] to [next state, command as given]."""
         (a, b), (c, _) = (np.hsplit(rows, [-inputs]) for rows in np.vsplit(jacobian, [-inputs]))
-        if not np.isfinite(jacobian).all():  # the plant ran away
+        if not np.isfinite(jacobian).all():  # the loop did not settle
             return cls(np.zeros(0), np.zeros(0), stable=False)
-        growth = np.abs(np.linalg.eigvals(a + b @ c)).max()
+        closed_poles = np.linalg.eigvals(a + b @ c)
         others_closed = a + b @ c - np.outer(b[:, loop], c[loop])
-        rad_per_s = np.geomspace(0.01 / (steps * dt_s), np.pi / dt_s, FREQUENCIES)
+        triangle, basis = scipy.linalg.schur(others_closed, output="complex")
+        angles = _angles(np.append(closed_poles, np.diag(triangle)), lowest=0.01 / steps)
+        into, out_of = basis.conj().T @ b[:, loop], c[loop] @ basis
         values = [
-            -c[loop] @ np.linalg.solve(z * np.eye(len(a)) - others_closed, b[:, loop])
-            for z in np.exp(1j * rad_per_s * dt_s)
+            -out_of @ scipy.linalg.solve_triangular(z * np.eye(len(a)) - triangle, into)
+            for z in np.exp(1j * angles)
         ]
+        rad_per_s, growth = angles / dt_s, np.abs(closed_poles).max()
         return cls(rad_per_s, np.array(values), bool(growth < 1 + 1 / (PATIENCE_EPISODES * steps)))
 
     @property
@@ -70,6 +74,15 @@ class LoopResponse(NamedTuple):
                 )
             ),
         )
+
+
+def _angles(poles: np.ndarray, lowest: float) -> np.ndarray:
+    """In rad per sample, and closer around each resonance than its width."""
+    sharp = poles[(poles.imag > 0) & (np.abs(1 - np.abs(poles)) < 0.05 * np.angle(poles))]
+    widths = np.abs(1 - np.abs(sharp)) + 1e-9
+    near = np.angle(sharp) + np.outer(np.tan(np.linspace(-1.55, 1.55, 100)), widths)
+    angles = np.append(np.geomspace(lowest, np.pi, FREQUENCIES), near)
+    return np.unique(np.clip(angles, lowest, np.pi))
 
 
 def _where_zero(signal: np.ndarray, values: np.ndarray) -> np.ndarray:

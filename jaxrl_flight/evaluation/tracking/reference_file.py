@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,6 +16,16 @@ from envs_jax.tracking.model import Model, Signal
 MAX_BYTES, MAX_SAMPLES = 2**26, 200_000
 SEPARATORS = "\t;|,"  # the comma last, since it may be a decimal mark
 LINES_LOOKED_AT = 100
+# These are taken for units even without brackets, as in pitch_rad.
+UNITS = {"°", "rad", "mrad", "s", "ms", "min"}
+SPELLINGS = {
+    "deg": "°",
+    "degree": "°",
+    "degrees": "°",
+    "radians": "rad",
+    "sec": "s",
+    "seconds": "s",
+}
 
 
 def read_reference(path: Path, model: Model, dt_s: float) -> np.ndarray:
@@ -24,11 +35,13 @@ def read_reference(path: Path, model: Model, dt_s: float) -> np.ndarray:
     """
     cells = read_cells(path, lambda lines: _find_table(path, lines), MAX_BYTES)
     cells = cells.loc[(cells != "").any(axis=1), (cells != "").any(axis=0)]
-    has_header = parse_numbers(cells.iloc[0]).isna().all()
-    names = cells.iloc[0] if has_header else pd.Series(cells.columns + 1, cells.columns)
-    rows = cells.iloc[1:][(cells.iloc[1:] != names).any(axis=1)] if has_header else cells
-    columns = _columns(path, names.astype(str), model.outputs)
-    time_s, *values = as_numbers(path, rows[columns], names).to_numpy(float).T
+    is_text = cells.head(LINES_LOOKED_AT).apply(parse_numbers).isna().all(axis=1)
+    header = cells.iloc[: int(is_text.cummin().sum())]  # the names, and perhaps a row of units
+    names = header.apply(lambda column: " ".join(column).strip()) if len(header) else None
+    columns = _columns(path, cells.columns.tolist(), names, model.outputs)
+    repeats = pd.MultiIndex.from_frame(cells).isin(pd.MultiIndex.from_frame(header))
+    rows, labels = cells[~repeats], {n: n + 1 if names is None else names[n] for n in columns}
+    time_s, *values = as_numbers(path, rows[columns], labels).to_numpy(float).T
     commands = np.transpose(values) / [one.per_model_unit for one in model.outputs]
     for sound, wanted in (
         (
@@ -50,45 +63,46 @@ def read_reference(path: Path, model: Model, dt_s: float) -> np.ndarray:
 
 
 def _find_table(path: Path, lines: Iterable[str]) -> Layout:
-    """It starts at the first row with two numbers, or at a header of as many cells above that."""
+    """It starts at the first row with two numbers, or at the rows of as many cells above that."""
     top = list(itertools.islice(lines, LINES_LOOKED_AT))
-    for (index, line), separator in itertools.product(enumerate(top), SEPARATORS):
-        cells = next(csv.reader([line], delimiter=separator), [])
+    for index, separator in itertools.product(range(len(top)), SEPARATORS):
+        *above, cells = (
+            next(csv.reader([one], delimiter=separator), []) for one in top[: index + 1]
+        )
         if len(cells) > 1 and parse_numbers(pd.Series(cells).str.strip()).notna().sum() > 1:
-            above = [n for n in range(index) if top[n].strip(f"{separator} \r\n")][-1:]
-            for n, row in zip(
-                above, csv.reader((top[n] for n in above), delimiter=separator), strict=True
-            ):
-                if len(row) == len(cells) and sum(map(bool, row)) > 1:
-                    return n, separator
+            for number, row in reversed([*enumerate(above)]):
+                filled = [cell for cell in row if cell.strip()]
+                is_title = len(filled) == 1 and parse_numbers(pd.Series(filled)).isna().all()
+                if filled and (is_title or len(row) < sum(map(bool, cells))):
+                    break
+                index = number if filled else index
             return index, separator
     raise InputError(f"{path} has no rows of a time and a command, separated by , ; or tabs")
 
 
-def _columns(path: Path, names: pd.Series, outputs: list[Signal]) -> list[int]:
-    """Time, and then each output: by name where the header has them all, else in order."""
-    words = names.str.lower().str.replace(r"\s*[(\[].*", "", regex=True)
-    times = words.index[words.str.fullmatch(r"t|(time|seconds)([ _].*)?")].tolist() or [
-        words.index[0]
-    ]
-    named = [words.index[words == one.name.lower()].tolist() for one in outputs]
-    others = [column for column in words.index if column != times[0]]
-    if all(len(found) == 1 for found in named):
+def _columns(
+    path: Path, columns: list[int], names: pd.Series | None, outputs: list[Signal]
+) -> list[int]:
+    """Time, and then each output. Only where that cannot mislead are they taken in order."""
+    wanted = [Signal("time", "s"), *outputs]
+    words = {n: _words(name) for n, name in ({} if names is None else names).items()}
+    time = next((n for n in words if words[n][:1] in (["t"], ["time"])), columns[0])
+    others = [column for column in columns if column != time]
+    named = [[n for n in others if {*_words(one.name)} <= {*words.get(n, ())}] for one in outputs]
+    if all(len(found) == 1 for found in named) and len({found[0] for found in named}) == len(named):
         others = [found[0] for found in named]
-    elif len(others) != len(outputs) or (len(outputs) > 1 and any(named)):
-        wanted = ", ".join(["time (s)", *(one.label for one in outputs)])
-        raise InputError(f"{path} has the columns {', '.join(names)}. It should have: {wanted}")
-    units = names.str.extract(r"[(\[]\s*(.*?)\s*[)\]]")[0].fillna("").str.lower()
-    units = units.replace(r"^deg(rees?)?$", "°", regex=True).replace(
-        r"^sec(onds)?$", "s", regex=True
-    )
-    for column, unit in zip(
-        [times[0], *others], ["s", *(one.unit for one in outputs)], strict=True
-    ):
-        if (
-            units[column]
-            and unit
-            and units[column] not in (unit.lower(), unit.lower().replace("deg", "°"))
-        ):
-            raise InputError(f"{path}: the column {names[column]!r} should be in {unit}")
-    return [times[0], *others]
+    elif len(others) != len(outputs) or (len(outputs) > 1 and words):
+        found = f"{len(columns)} columns" if names is None else f"the columns {', '.join(names)}"
+        labels = ", ".join(one.label for one in wanted)
+        raise InputError(f"{path} has {found}. It should have: {labels}")
+    for column, signal in zip([time, *others], wanted, strict=True):
+        name = "" if names is None else names[column]
+        bracketed = _words(" ".join(re.findall(r"[(\[](.*?)[)\]]", name)))
+        units = {*bracketed, *UNITS.intersection(_words(name))} - {*_words(signal.name)}
+        if signal.unit and units and units != {*_words(signal.unit)}:
+            raise InputError(f"{path}: the column {name!r} should be in {signal.unit}")
+    return [time, *others]
+
+
+def _words(text: str) -> list[str]:
+    return [SPELLINGS.get(word, word) for word in re.findall(r"[^\W_]+|°", text.lower())]

@@ -34,7 +34,7 @@ class LoopMargins(NamedTuple):
     simulated: Margins
     """There too."""
     least: Margins
-    """Each on its own, over all operating points and held commands."""
+    """Each on its own, over all operating points and held commands, and the simulation."""
 
 
 class Stability:
@@ -44,7 +44,11 @@ class Stability:
 
         def jacobian(pilot: Pilot, point: jax.Array, reference: jax.Array) -> jax.Array:
             case = task.on_plant(point).following(reference)
-            return _jacobian_at(case, pilot, _settled(case, pilot))
+            now = _settled(case, pilot)
+            # The slope at one moment of a limit cycle says nothing: on a rate limit it is zero.
+            return jnp.where(
+                _is_restless(case, pilot, now), jnp.nan, _jacobian_at(case, pilot, now)
+            )
 
         def rings_on(pilot: Pilot, point: jax.Array, loop: jax.Array) -> jax.Array:
             case = task.on_plant(point).following(held[0])
@@ -69,7 +73,7 @@ class Stability:
             margins = [[one.margins() for one in by_held] for by_held in responses]
             point = int(np.argmin([at_trim.gain_db for at_trim, *_ in margins]))
             simulated = _simulated(np.asarray(self._rings_on(pilot, point, loop)), task.params.dt_s)
-            least = Margins(*np.min(margins, axis=(0, 1)).tolist())
+            least = Margins(*np.fmin(np.min(margins, axis=(0, 1)), simulated).tolist())
             found.append(LoopMargins(responses[point][0], simulated, least))
         return found
 
@@ -78,14 +82,13 @@ def _jacobian_at(task: Task, pilot: Pilot, now: Situation) -> jax.Array:
     """Of one sample, for `LoopResponse.of`. The task is calm."""
 
     def moving(one: Situation) -> PyTree:
-        return {name: getattr(one.env, name) for name in MOVING}, one.memory
+        return {name: getattr(one.env, name) for name in MOVING}, one.observation, one.memory
 
     state, as_tree = ravel_pytree(moving(now))
 
     def sample(values: jax.Array) -> jax.Array:
-        fields, memory = as_tree(values[: state.size])
-        env = now.env.replace(**fields)
-        before = Situation(env, task.env.readings(env, task.params), memory)
+        fields, observation, memory = as_tree(values[: state.size])
+        before = Situation(now.env.replace(**fields), observation, memory)
         after, given = _step(task, pilot, before, lambda _: values[state.size :])
         return jnp.append(ravel_pytree(moving(after))[0], given)
 
@@ -102,12 +105,25 @@ def _settled(task: Task, pilot: Pilot) -> Situation:
     return jax.lax.fori_loop(0, task.steps, step, task.start(pilot, jax.random.key(0)))
 
 
+def _is_restless(task: Task, pilot: Pilot, now: Situation) -> jax.Array:
+    """Whether, over a further half episode, a command is stuck at its end or swings on unabated."""
+    quarter = max(4, task.steps // 4)
+    _, commands = jax.lax.scan(
+        lambda now, _: _step(task, pilot, now, lambda same: same), now, length=2 * quarter + 1
+    )
+    changes = jnp.diff(commands, axis=0).reshape(2, quarter, -1)
+    earlier, later = jnp.abs(changes).sum(axis=1) - jnp.abs(changes.sum(axis=1))
+    turns = jnp.sum(changes[:, 1:] * changes[:, :-1] < 0, axis=(0, 1))
+    swings = (later > 10 * KICK + 1e-6 * quarter) & (later > 0.8 * earlier) & (turns > 2)
+    return swings.any() | (jnp.abs(commands[-1]) > 0.999).any()
+
+
 def _rings_on(task: Task, pilot: Pilot, trim: Situation, loop: jax.Array) -> jax.Array:
     """For more gain, less gain and then more delay: whether a kick to the command fails to fade."""
     at_trim = _step(task, pilot, trim, lambda same: same)[1]
     tampered, steps = jnp.arange(len(at_trim)) == loop, SIMULATED_EPISODES * task.steps
 
-    def departures(gain: jax.Array, delay_steps: jax.Array, kick: float) -> jax.Array:
+    def departures(gain: jax.Array, delay_steps: jax.Array) -> jax.Array:
         def step(carried: PyTree, index: jax.Array) -> tuple[PyTree, jax.Array]:
             now, history = carried
 
@@ -115,7 +131,7 @@ def _rings_on(task: Task, pilot: Pilot, trim: Situation, loop: jax.Array) -> jax
                 return jnp.concatenate([(command - at_trim)[None], history[:-1]])
 
             def tamper(command: jax.Array) -> jax.Array:
-                change = gain * delayed(remembered(command), delay_steps) + kick * (index == 0)
+                change = gain * delayed(remembered(command), delay_steps) + KICK * (index == 0)
                 return jnp.where(tampered, at_trim + change, command)
 
             now, command = _step(task, pilot, now, tamper)
@@ -125,7 +141,7 @@ def _rings_on(task: Task, pilot: Pilot, trim: Situation, loop: jax.Array) -> jax
         return jax.lax.scan(step, (trim, history), jnp.arange(steps))[1]
 
     def rings(gain: jax.Array, delay_steps: jax.Array) -> jax.Array:
-        late = departures(gain, delay_steps, KICK)[-task.steps :]
+        late = departures(gain, delay_steps)[-task.steps :]
         # A slow drift of the trim is no instability, but a command that is stuck at its end is.
         bends = late - jnp.linspace(late[0], late[-1], len(late))
         return ~(jnp.abs(bends).max() < KICK) | ~(jnp.abs(late - at_trim[loop]).max() < 0.1)
@@ -149,7 +165,9 @@ def _step(
     task: Task, pilot: Pilot, now: Situation, tamper: Callable[[jax.Array], jax.Array]
 ) -> tuple[Situation, jax.Array]:
     memory, command = pilot.controller.step(pilot.params, now.memory, now.observation)
-    observation, env, *_ = task.env.step_env(
-        jax.random.key(0), now.env, tamper(command), task.params
+    _, env, *_ = task.env.step_env(jax.random.key(0), now.env, tamper(command), task.params)
+    # A policy that observes its own last command knows what it gave, and not what became of it.
+    observation = task.env.readings(
+        env.replace(commands=env.commands.at[0].set(command)), task.params
     )
     return Situation(env, observation, memory), command

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from envs_jax.tracking.disturbances import Conditions, Disturbances, Fault
+from envs_jax.tracking.disturbances import Fault
 from jaxrl_flight.evaluation.step_response import measure_step
 from jaxrl_flight.evaluation.tracking.flights import TAIL, Flight, Pilot, Task
 
@@ -28,7 +28,9 @@ class Worst(NamedTuple):
     overshoot_percent: np.ndarray
     settling_time_s: np.ndarray
     static_error: np.ndarray
+    """After a step of any output."""
     static_error_percent: np.ndarray
+    """After its own, as a share of that."""
 
 
 class Steps:
@@ -39,7 +41,8 @@ class Steps:
 
         def fly(pilot: Pilot, fault: Fault) -> Flight:
             def one(point: jax.Array, reference: jax.Array) -> Flight:
-                upsets = Disturbances(Conditions(fault=fault), Conditions(fault=fault))
+                sure = task.params.disturbances.lowest._replace(fault=fault)
+                upsets = task.params.disturbances.replace(lowest=sure, highest=sure)
                 case = task.on_plant(point).following(reference).but(disturbances=upsets)
                 return case.fly(pilot, jax.random.key(0))
 
@@ -62,7 +65,10 @@ class Steps:
             command = np.asarray(flights.command)[case][:, 0]
             *figures, static, _ = measure_step(reference, output, command, dt_s, tail_s)
             measured[case] = (*figures, static, 100 * static / abs(reference[-1]))
-        return Worst(*measured.max(axis=(0, 1)).T)
+        overshoot, settling_s, _, percent = measured.max(axis=(0, 1)).T
+        errors = np.abs(flights.output - flights.reference)[..., -max(1, round(tail_s / dt_s)) :, :]
+        errors[np.asarray(flights.past_limit[..., -1])] = math.inf
+        return Worst(overshoot, settling_s, errors.max(axis=(0, 1, 2, 3)), percent)
 
     def static_errors_after_faults(self, pilot: Pilot) -> dict[str, np.ndarray]:
         return {

@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import jax
 import numpy as np
 
 from envs_jax import InputError
-from jaxrl_flight.policy.filtering import empty_memory, filtered
+from jaxrl_flight.policy.filtering import filtered_log, unfiltered
 from jaxrl_flight.policy.spaces import from_env_units, to_env_units
-from jaxrl_flight.types import PyTree, Spaces, Transition, select_rows
+from jaxrl_flight.types import Spaces, Transition
 
 VECTORS = ("observation", "action", "next_observation")
 REQUIRED = (*VECTORS, "reward", "terminated")
@@ -55,6 +55,8 @@ class Table:
             lambda leaf: np.concatenate(np.swapaxes(leaf, 0, 1)), rows._replace(extras=None)
         )
         fields = rows._replace(action=to_env_units(rows.action, spaces, np))._asdict()
+        for name in ("observation", "next_observation"):
+            fields[name] = unfiltered(spaces, fields[name])
         if action_hold > 1:
             fields["action_hold"] = np.full(len(rows.reward), action_hold)
         kept = slice(None) if rows.valid is None else rows.valid
@@ -66,9 +68,7 @@ class Table:
 
     def as_transitions(self, spaces: Spaces, action_hold: int) -> Transition:
         """Check the table against an environment, and give it as [time, 1]."""
-        readings = self.fields.get("observation", np.zeros((0, 0)))
-        is_raw = spaces.filter and action_hold == 1 and readings.shape[1] == spaces.flat_size
-        self._check(replace(spaces, filter=None) if is_raw else spaces, action_hold)
+        self._check(spaces, action_hold)
         observation, following = (
             self.fields[name].astype(np.float32) for name in ("observation", "next_observation")
         )
@@ -77,10 +77,9 @@ class Table:
         truncated = np.append((following[:-1] != observation[1:]).any(axis=1), True)
         if "truncated" in self.fields:
             truncated |= self.fields["truncated"][:, 0] == 1
-        if is_raw:
-            observation, following = _filter_rows(
-                spaces, observation, following, terminated | truncated
-            )
+        if spaces.filter:
+            readings = (observation, following, terminated | truncated)
+            observation, following = filtered_log(spaces, *readings, action_hold)
         action = from_env_units(self.fields["action"], spaces)
         reward = self.fields["reward"][:, 0].astype(np.float32)
         columns = (observation, action, reward, following, terminated, truncated)
@@ -95,9 +94,7 @@ class Table:
                 raise InputError(f"{self.source} has no column {name!r}.{hint}")
         if not len(self):
             raise InputError(f"{self.source} has no transitions")
-        widths = dict.fromkeys(VECTORS, spaces.observation_size) | {
-            "action": len(spaces.action_low)
-        }
+        widths = dict.fromkeys(VECTORS, spaces.flat_size) | {"action": len(spaces.action_low)}
         for name, values in self.fields.items():
             found = f"{self.source}: {name} has {len(values):,} rows of width {values.shape[1]}"
             if len(values) != len(self):
@@ -135,15 +132,3 @@ class Table:
                 f"{self.source}, column {label}, row {number}: "
                 f"{self.fields[name][row, column]:g} should be {wanted}"
             )
-
-
-def _filter_rows(spaces: Spaces, before: np.ndarray, after: np.ndarray, ends: np.ndarray) -> PyTree:
-    """Raw readings as the agent would have seen them, with the filter starting anew at each end."""
-
-    def row(memory: jax.Array, readings: PyTree) -> PyTree:
-        before, after, ends = readings
-        memory, seen = filtered(spaces, memory, before)
-        following = filtered(spaces, memory, after)[1]
-        return select_rows(ends, empty_memory(spaces), memory), (seen, following)
-
-    return jax.lax.scan(row, empty_memory(spaces), (before, after, ends))[1]

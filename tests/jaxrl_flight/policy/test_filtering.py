@@ -17,14 +17,16 @@ KEY = jax.random.key(0)
 
 def of_the_time(index):
     """Its integral gains 0.1 · t / (1 + t²) at the time t."""
-    return ObservationFilter((0, 0), (Magnified(index, 1),), (Integral(index, 1, index, 0, 0.1),))
+    return ObservationFilter(
+        1, (2, 2), (Magnified(index, 1),), (Integral(index, 1, index, 0, 0.1),)
+    )
 
 
 SUMS = 0.1 * np.cumsum([t / (1 + t**2) for t in range(6)])
 
 
 def test_a_worked_sample():
-    design = ObservationFilter((2, 3), (Magnified(1, 0.5),), (Integral(0, 2, 1, 1, 0.9),))
+    design = ObservationFilter(1, (2, 3), (Magnified(1, 0.5),), (Integral(0, 2, 1, 1, 0.9),))
     spaces = Spaces((ObservationPart("", (2,)),), (1,), (-1,), (1,), filter=design)
     _, seen = filtered(spaces, np.float32([[0.1], [0.9]]), np.float32([[1, 2], [1, 2]]))
     np.testing.assert_allclose(seen, [[2, 6, np.tanh(1), 0.3], [2, 6, np.tanh(1), 1]], rtol=1e-6)
@@ -67,3 +69,11 @@ def test_logged_readings_go_through_it():
     rows = Table("log", fields).as_transitions(spaces, action_hold=1)
     assert rows.observation[:, 0, -1] == pytest.approx(SUMS[[0, 1, 2, 0]])
     assert rows.next_observation[:, 0, -1] == pytest.approx(SUMS[[1, 2, 3, 1]])
+
+    held = {name: values[:2] * 2 for name, values in fields.items()} | {
+        "action_hold": np.full((2, 1), 2)
+    }
+    rows = Table("log", held).as_transitions(spaces, action_hold=2)
+    assert rows.next_observation[:, 0, -1] == pytest.approx(SUMS[[2, 4]])
+    written = Table.from_transitions("log", rows, spaces, action_hold=2)
+    np.testing.assert_array_equal(written.fields["observation"], held["observation"])

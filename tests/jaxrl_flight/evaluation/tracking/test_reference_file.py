@@ -31,7 +31,10 @@ def test_a_step_and_a_ramp_however_they_are_saved(text):
 
 def test_outputs_are_found_by_name():
     two = replace(MODEL, outputs=[Signal("a"), Signal("b")], output_limits=np.full(2, 9))
-    assert read("t,b,a\n0,1,2\n9,1,2", two)[0].tolist() == [2, 1]
+    for header in ("t,b,a", "Time,B cmd,A cmd\ns,m,m", "time_s,b_deg,a_deg"):
+        assert read(f"{header}\n0,1,2\n9,1,2", two)[0].tolist() == [2, 1]
+    with pytest.raises(InputError, match="has the columns t, x, y"):
+        read("t,x,y\n0,1,2\n9,1,2", two)
 
 
 @pytest.mark.parametrize(
@@ -42,6 +45,9 @@ def test_outputs_are_found_by_name():
         ("t,pitch\n0,0\n9,up", "column pitch, row 3: 'up' should be a number"),
         ("t,pitch\n0,oops\n5,1\n9,1", "row 2: 'oops' should be a number"),
         ("t,pitch (rad)\n0,0\n9,0.1", "should be in °"),
+        ("t,pitch_rad\n0,0\n9,0.1", "should be in °"),
+        ("t,pitch\ns,rad\n0,0\n9,0.1", "should be in °"),
+        ("t,pitch\n0,\n1,0\n9,0.1", "row 2: '' should be a number"),
         ("t (ms),pitch\n0,0\n9,0.1", "should be in s"),
         ("t,a,b\n0,0,0\n9,1,1", r"It should have: time \(s\), pitch \(°\)"),
         ("0,0\n1e9,1", "should last 4 s to"),

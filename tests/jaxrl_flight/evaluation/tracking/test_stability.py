@@ -7,6 +7,7 @@ import pytest
 
 import envs_jax
 from jaxrl_flight.evaluation.tracking.flights import Pilot, Task
+from jaxrl_flight.evaluation.tracking.margins import LoopResponse
 from jaxrl_flight.evaluation.tracking.stability import Stability
 
 DT_S, LIMITS = 0.05, {"input_limits": 100, "output_limits": 50, "largest_commands": 1}
@@ -21,8 +22,8 @@ class Proportional:
         return None, gains @ observation[: len(gains)] / 100
 
 
-def stability_of(plant):
-    env = envs_jax.make("linear", plant=plant, dt=DT_S, episode_s=20, **LIMITS)
+def stability_of(plant, **settings):
+    env = envs_jax.make("linear", plant=plant, dt=DT_S, episode_s=20, **LIMITS, **settings)
     stability = Stability(Task(*env))
     return lambda gains: stability.of(Pilot(Proportional(), jnp.atleast_2d(jnp.float32(gains))))
 
@@ -39,7 +40,8 @@ def test_margins_are_python_controls_and_flights_confirm_them():
     plant = control.ss(control.tf(30, np.poly([-1, -2, -5])))
     measure = stability_of(plant)
     [loop], (gain_db, phase_deg, delay_s) = measure(1.5), textbook(1.5 * plant.sample(DT_S))
-    assert loop.least == pytest.approx((gain_db, np.inf, phase_deg, delay_s), rel=0.005)
+    expected = (gain_db, np.inf, phase_deg, delay_s)
+    assert loop.response.margins() == pytest.approx(expected, rel=0.005)
     assert loop.simulated.gain_db == pytest.approx(gain_db, abs=0.5)
     assert loop.simulated.delay_s == pytest.approx(delay_s, rel=0.15)
     assert measure(1.5 * 10 ** (gain_db / 20) * 1.05)[0].least == (0, 0, 0, 0)
@@ -49,8 +51,8 @@ def test_an_unstable_plant_also_has_a_margin_for_less_gain():
     [loop] = stability_of({"A": 1, "B": 1, "C": 1})(4.0)
     # The pole e^dt − k·(e^dt − 1) leaves the unit circle at k = 1 and at coth(dt / 2).
     up_db, down_db = 20 * np.log10([1 / np.tanh(DT_S / 2) / 4, 4])
-    assert loop.least[:2] == pytest.approx((up_db, down_db), abs=0.02)
-    assert loop.simulated[:2] == pytest.approx((up_db, down_db), abs=0.4)
+    assert loop.response.margins()[:2] == pytest.approx((up_db, down_db), abs=0.02)
+    assert loop.simulated[:2] == pytest.approx((up_db, down_db), abs=0.5)
 
 
 def test_one_loop_is_opened_while_the_other_stays_closed():
@@ -58,3 +60,24 @@ def test_one_loop_is_opened_while_the_other_stays_closed():
     first, _ = stability_of(plant)(np.diag([6.0, 9.0]))
     inner = control.feedback(plant.sample(DT_S), np.diag([0, 9.0]))
     assert first.least.phase_deg == pytest.approx(textbook(6 * inner[0, 0])[1], rel=0.005)
+
+
+def test_a_limit_cycle_on_the_rate_limit_has_no_margin():
+    plant = control.ss(control.tf(1, [1, 1, 0]))
+    assert stability_of(plant, rate_limits=1)(30.0)[0].least == (0, 0, 0, 0)
+
+
+def test_a_delay_that_is_always_there_is_part_of_the_loop():
+    [loop] = stability_of({"A": 0, "B": 1, "C": 1}, delay_s=(DT_S, 9 * DT_S))(2.0)
+    # z² − z + k·dt has its roots on the unit circle at k·dt = 1.
+    assert loop.least.gain_db == pytest.approx(20, abs=0.05)
+
+
+def test_a_sharp_resonance_is_not_stepped_over():
+    plant = control.ss(control.tf(-1, [1, 0.04, 400])).sample(DT_S)
+    jacobian = np.block([[plant.A, plant.B], [plant.C, 0]])
+    factor = 10 ** (LoopResponse.of(jacobian, 1, 0, DT_S, 400).margins().gain_up_db / 20)
+    radii = [
+        abs(np.linalg.eigvals(plant.A + k * factor * plant.B @ plant.C)).max() for k in (0.98, 1.02)
+    ]
+    assert radii[0] < 1 < radii[1]

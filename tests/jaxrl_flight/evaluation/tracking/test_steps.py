@@ -16,7 +16,7 @@ class Proportional:
         return None
 
     def step(self, params, memory, observation):
-        return None, 9 * observation[:1] / 100
+        return None, 9 * observation[: len(observation) // 4] / 100
 
 
 def test_a_proportional_loop_has_its_textbook_errors_at_the_weakest_point():
@@ -29,3 +29,11 @@ def test_a_proportional_loop_has_its_textbook_errors_at_the_weakest_point():
     assert np.ravel(steps.worst(steps.fly(pilot))) == pytest.approx([0, np.inf, 0.2, 10], rel=1e-3)
     weak, offset, slow = np.ravel([*steps.static_errors_after_faults(pilot).values()])
     assert (weak, offset, slow) == pytest.approx((2 / 5.5, (2 + 4 * 20) / 37, 0.2), rel=1e-3)
+
+
+def test_an_output_that_another_drags_along_has_that_static_error():
+    plant = {"A": -np.eye(2), "B": [[1, 0], [0.5, 1]], "C": np.eye(2)}
+    limits = {"input_limits": 100, "output_limits": 9, "largest_commands": [2, 0.1]}
+    steps = Steps(Task(*envs_jax.make("linear", plant=plant, dt=0.05, episode_s=16, **limits)))
+    errors = steps.worst(steps.fly(Pilot(Proportional(), None))).static_error
+    assert errors == pytest.approx([0.2, 0.5 * 1.8 / 10], rel=1e-3)
