@@ -12,21 +12,30 @@ from jaxrl_flight.config.registry import register_agent
 from jaxrl_flight.runs.errors import RunFailed, RunInterrupted
 
 if TYPE_CHECKING:
-    from jaxrl_flight.api import make_train, run_training
+    from jaxrl_flight.api import follow_training, make_train, run_training
     from jaxrl_flight.runs.load import load
+    from jaxrl_flight.training.devices import across_devices
 
 __all__ = [
     "Config",
     "InputError",
     "RunFailed",
     "RunInterrupted",
+    "across_devices",
+    "follow_training",
     "load",
     "make_train",
     "register_agent",
     "run_training",
 ]
 
-_HOMES = {"load": "runs.load", "make_train": "api", "run_training": "api"}
+_HOMES = {
+    "load": "runs.load",
+    "make_train": "api",
+    "run_training": "api",
+    "follow_training": "api",
+    "across_devices": "training.devices",
+}
 
 
 def __getattr__(name: str) -> Any:

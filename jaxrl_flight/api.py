@@ -11,6 +11,7 @@ import jax
 from jaxrl_flight.config import Config
 from jaxrl_flight.reports.assessment import Assessment
 from jaxrl_flight.reports.run_report import write_report
+from jaxrl_flight.runs.cluster import ClusterProgram, leading
 from jaxrl_flight.runs.driver import Driver, Progress
 from jaxrl_flight.runs.folder import RunFolder
 from jaxrl_flight.runs.host_program import HostProgram
@@ -86,7 +87,22 @@ def run_training(
         RunFailed: Every seed diverged, a machine failed, or a save did.
         RunInterrupted: Ctrl-C or SIGTERM stopped the run, which was saved.
     """
-    config, folder, resuming = _as_config(config), None, False
+    with leading():
+        return _run(_as_config(config), out, resume, watch)
+
+
+def follow_training(config: Config | Mapping[str, Any], resumed: str | Path | None = None) -> None:
+    """What every process but the first calls, after `jax.distributed.initialize`, while that one
+    calls `run_training`. It writes nothing."""
+    config, folder = _as_config(config), resumed and RunFolder.existing(resumed)
+    config = folder.with_own_files(config) if folder else config
+    traced = open_traced(config)
+    saved = folder if folder and checkpoint_slots(folder)["latest"].exists() else None
+    ClusterProgram(Setup.prepare(config, traced.spaces, saved), traced).follow()
+
+
+def _run(config: Config, out: str | Path | None, resume: bool, watch: Watcher) -> Outcome:
+    folder, resuming = None, False
     if resume:
         folder = RunFolder.existing(out or "")
         resuming = checkpoint_slots(folder)["latest"].exists()
@@ -100,7 +116,7 @@ def run_training(
     with open_environment(config, config.run.num_envs, signals) as environment:
         setup = Setup.prepare(config, spaces_of(environment), folder if resuming else None)
         program: Program = (
-            TracedProgram(setup, environment)
+            (ClusterProgram if jax.process_count() > 1 else TracedProgram)(setup, environment)
             if isinstance(environment, TracedEnv)
             else HostProgram(setup, environment)
         )

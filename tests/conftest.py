@@ -17,6 +17,7 @@ def pytest_configure(config):
         config.add_cleanup(cache.cleanup)
         os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
         os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+        os.environ["JAX_NUM_CPU_DEVICES"] = "2"
         os.environ["XLA_FLAGS"] = f"{QUICK_COMPILER} {os.environ.get('XLA_FLAGS', '')}"
 
 
@@ -25,9 +26,8 @@ def _compile_quickly(request):
     """Most tests spend their time compiling. A module that trains at length sets LEARNS."""
     import jax
 
-    jax.config.update(
-        "jax_disable_most_optimizations", not getattr(request.module, "LEARNS", False)
-    )
+    quick = not getattr(request.module, "LEARNS", False)
+    jax.config.update("jax_disable_most_optimizations", quick)
 
 
 @pytest.fixture(autouse=True)

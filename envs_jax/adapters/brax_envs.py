@@ -17,6 +17,7 @@ from gymnax.environments import environment, spaces
 
 from envs_jax.adapters.conforming import Conforming
 from envs_jax.importing import import_extra
+from envs_jax.resets import LazyResets
 from envs_jax.settings import InputError, look_up
 
 DEFAULT_EPISODE_STEPS = 1000
@@ -27,7 +28,7 @@ class BraxState(struct.PyTreeNode):
     inner: Any
 
 
-class BraxEnv(environment.Environment):
+class BraxEnv(LazyResets):
     def __init__(self, inner: Any) -> None:
         self._inner = inner
 

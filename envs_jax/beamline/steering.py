@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import struct
-from gymnax.environments import environment, spaces
+from gymnax.environments import spaces
 
 from envs_jax.beamline.line import Line
+from envs_jax.resets import LazyResets
 
 CM_PER_M = 100.0
 # `build` refuses scales that accept fewer than 1 draw in 100, so this is never reached in practice.
@@ -59,7 +60,7 @@ class SteeringParams(struct.PyTreeNode):
         return too_far, solved & jnp.logical_not(self.solved_starts)
 
 
-class Steering(environment.Environment):
+class Steering(LazyResets):
     """Observes each monitor's distance from the target in cm, and pays minus their RMS."""
 
     outcomes = ("success", "wall", "time_limit")

@@ -5,9 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import environment, spaces
+from gymnax.environments import spaces
 
 from envs_jax.beamline.steering import Steering, SteeringParams, SteeringState
+from envs_jax.resets import LazyResets
 
 
 class _Shares:
@@ -25,7 +26,7 @@ class _Shares:
         return shares[..., self._places[0], self._places[1]]
 
 
-class SteeringTeam(environment.Environment):
+class SteeringTeam(LazyResets):
     """All players get the reward of the whole line."""
 
     outcomes = Steering.outcomes

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from envs_jax.settings import InputError
 from envs_jax.settings.disturbances import DisturbanceSettings
 from envs_jax.tracking.model import Model, Scales
-from envs_jax.tracking.plant import floats
+from envs_jax.tracking.plant import floats, product
 from envs_jax.tracking.turbulence import Dryden
 
 MAX_DELAY_STEPS = 200
@@ -85,20 +85,20 @@ class Disturbances(struct.PyTreeNode):
         dryden = Dryden.of(settings.turbulence_scale_m, model.air.speed_m_per_s, dt_s)
         return made.replace(dryden=dryden, gust_states=floats(model.air.gust_states))
 
-    def draw(self, key: jax.Array) -> Conditions:
+    def draw(self, key: jax.Array) -> tuple[jax.Array, Conditions]:
+        """Also a uniform number, by which to pick a model."""
         (low, as_tree), (high, _) = ravel_pytree(self.lowest), ravel_pytree(self.highest)
-        return as_tree(low + (high - low) * jax.random.uniform(key, low.shape))
+        shares = jax.random.uniform(key, [1 + low.size])
+        return shares[0], as_tree(low + (high - low) * shares[1:])
 
     def gust(self, conditions: Conditions, lags: jax.Array) -> jax.Array:
         """What the gust adds to each state."""
         assert self.dryden and conditions.gust_m_per_s is not None and self.gust_states is not None
         return conditions.gust_m_per_s * self.dryden.gust(lags) * self.gust_states
 
-    def sensor_errors(self, conditions: Conditions, key: jax.Array, size: int) -> jax.Array:
-        errors = jnp.zeros(size) if conditions.bias is None else conditions.bias
-        return (
-            errors if self.noise is None else errors + self.noise * jax.random.normal(key, [size])
-        )
+    def sensor_errors(self, conditions: Conditions, noise: jax.Array) -> jax.Array:
+        errors = jnp.zeros_like(noise) if conditions.bias is None else conditions.bias
+        return errors if self.noise is None else errors + self.noise * noise
 
 
 def delayed(commands: jax.Array, steps: jax.Array | None) -> jax.Array:
@@ -106,7 +106,7 @@ def delayed(commands: jax.Array, steps: jax.Array | None) -> jax.Array:
     if steps is None:
         return commands[0]
     weights = jnp.maximum(0, 1 - jnp.abs(jnp.arange(len(commands)) - steps))
-    return jnp.sum(weights[:, None] * commands, axis=0)
+    return product(commands.T, weights)
 
 
 def _faults(settings: DisturbanceSettings, inputs: int, steps: int) -> Fault:

@@ -9,6 +9,8 @@ from flax import struct
 
 from envs_jax.tracking.model import Point
 
+MAX_UNROLLED = 8
+
 
 def floats(values: Any) -> jax.Array:
     return jnp.asarray(np.asarray(values), jnp.float32)
@@ -16,9 +18,15 @@ def floats(values: Any) -> jax.Array:
 
 def product(matrix: jax.Array, *vectors: jax.Array) -> jax.Array:
     """`matrix` times the vectors, laid end to end."""
+    vector = jnp.concatenate(vectors)
+    if len(vector) <= MAX_UNROLLED:
+        # Under vmap, so small a product is many times quicker when it fuses with its neighbours.
+        return sum(
+            (matrix[:, n] * vector[n] for n in range(1, len(vector))), matrix[:, 0] * vector[0]
+        )
     # GPUs and TPUs round the operands to 10 or 7 bits by default, which is enough to move
     # a lightly damped pole across the unit circle.
-    return jnp.matmul(matrix, jnp.concatenate(vectors), precision=jax.lax.Precision.HIGHEST)
+    return jnp.matmul(matrix, vector, precision=jax.lax.Precision.HIGHEST)
 
 
 class LinearPlant(struct.PyTreeNode):

@@ -53,7 +53,6 @@ class RandomReference(struct.PyTreeNode):
     kinds: tuple[str, ...] = struct.field(pytree_node=False)
 
     def draw(self, key: jax.Array) -> DrawnReference:
-        # gymnax resets on every step and discards the result, so this is one call for all.
         kind, size, start, width = jax.random.uniform(key, (4, self.amplitude_range.shape[1]))
         signed_size = 2 * size - 1
         magnitude = _between(self.amplitude_range, jnp.abs(signed_size))

@@ -6,9 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax import struct
-from gymnax.environments import environment, spaces
+from gymnax.environments import spaces
 
 from envs_jax.filters import ObservationFilter
+from envs_jax.resets import LazyResets
 from envs_jax.tracking.actuator import Actuator
 from envs_jax.tracking.disturbances import Conditions, Disturbances, delayed
 from envs_jax.tracking.model import Model, Scales, Signal
@@ -64,7 +65,7 @@ class TrackingParams(struct.PyTreeNode):
         return jax.tree.map(lambda one: one[index if len(one) > 1 else 0], self.plants)
 
 
-class TrackingEnv(environment.Environment):
+class TrackingEnv(LazyResets):
     """Make a plant's outputs follow a reference.
 
     An action is one command for each input, as a share of the actuator's travel. An observation
@@ -111,13 +112,14 @@ class TrackingEnv(environment.Environment):
         return spaces.Box(-math.inf, math.inf, observation.shape)
 
     def reset_env(self, key: jax.Array, params: TrackingParams) -> tuple[jax.Array, TrackingState]:
-        keys, time, upsets = jax.random.split(key, 5), jnp.int32(0), params.disturbances
-        drawn = params.reference.draw(keys[0])
+        (reference_key, uniform_key, normal_key), time = jax.random.split(key, 3), jnp.int32(0)
+        upsets, drawn = params.disturbances, params.reference.draw(reference_key)
+        share, conditions = upsets.draw(uniform_key)
         reference = params.reference.value(drawn, time, params.dt_s)
         history = max(2, upsets.longest_delay_steps)
         state = TrackingState(
             time=time,
-            model_index=(params.num_plants * jax.random.uniform(keys[1])).astype(jnp.int32),
+            model_index=(params.num_plants * share).astype(jnp.int32),
             plant=params.initial_state,
             actuator=jnp.zeros_like(params.initial_command),
             inputs=jnp.zeros_like(params.initial_command),
@@ -126,18 +128,19 @@ class TrackingEnv(environment.Environment):
             reference=reference,
             reference_rate=jnp.zeros_like(reference),
             reward_memory=params.reward.initial_memory(),
-            conditions=upsets.draw(keys[2]),
+            conditions=conditions,
         )
+        gust_noise, sensor_noise = self._noise(normal_key, state)
         if upsets.dryden:
-            lags = upsets.dryden.start(jax.random.normal(keys[3], [2]))
+            lags = upsets.dryden.start(gust_noise)
             plant = state.plant + upsets.gust(state.conditions, lags)
             state = state.replace(plant=plant, gust_lags=lags)
-        return self.observe(keys[4], state, None, params), state
+        return self._sensed(state, sensor_noise, params), state
 
     def step_env(
         self, key: jax.Array, state: TrackingState, action: jax.Array, params: TrackingParams
     ) -> tuple[jax.Array, TrackingState, jax.Array, jax.Array, dict[str, Any]]:
-        (gust_key, sensor_key), time = jax.random.split(key), state.time + 1
+        (gust_noise, sensor_noise), time = self._noise(key, state), state.time + 1
         command = jnp.where(
             params.first_step_keeps_command & (time == 1),
             params.initial_command,
@@ -145,7 +148,7 @@ class TrackingEnv(environment.Environment):
         )
         commands = jnp.concatenate([command[None], state.commands])
         state = _moved(state.replace(time=time), commands, params)
-        state = _in_turbulence(gust_key, state, params.disturbances)
+        state = _in_turbulence(gust_noise, state, params.disturbances)
         plant = params.plant(state.model_index)
         output = plant.output(state.plant, state.inputs)
         reference = params.reference.value(state.drawn_reference, time, params.dt_s)
@@ -168,13 +171,19 @@ class TrackingEnv(environment.Environment):
         reward = _with_bonuses(reward, terminated, time, params)
         info |= {"output": output, "reference": reference}
         info |= {"command": command, "actuator": state.actuator}
-        return self.observe(sensor_key, state, action, params), state, reward, terminated, info
+        return self._sensed(state, sensor_noise, params), state, reward, terminated, info
 
     def observe(
         self, key: jax.Array, state: TrackingState, action: Any, params: TrackingParams
     ) -> jax.Array:
-        size = self.num_actions + len(state.plant)
-        errors = params.disturbances.sensor_errors(state.conditions, key, size)
+        return self._sensed(state, self._noise(key, state)[1], params)
+
+    def _noise(self, key: jax.Array, state: TrackingState) -> list[jax.Array]:
+        """For the gust and for the sensors, in one draw, since each draw is a loop of its own."""
+        return jnp.split(jax.random.normal(key, [2 + self.num_actions + len(state.plant)]), [2])
+
+    def _sensed(self, state: TrackingState, noise: jax.Array, params: TrackingParams) -> jax.Array:
+        errors = params.disturbances.sensor_errors(state.conditions, noise)
         of_actuator, of_plant = jnp.split(errors, [self.num_actions])
         sensed = state.replace(actuator=state.actuator + of_actuator, plant=state.plant + of_plant)
         return self.readings(sensed, params)
@@ -205,10 +214,10 @@ def _moved(state: TrackingState, commands: jax.Array, params: TrackingParams) ->
     return state.replace(commands=commands[:-1])
 
 
-def _in_turbulence(key: jax.Array, state: TrackingState, upsets: Disturbances) -> TrackingState:
+def _in_turbulence(noise: jax.Array, state: TrackingState, upsets: Disturbances) -> TrackingState:
     if not upsets.dryden or state.gust_lags is None:
         return state
-    lags = upsets.dryden.advance(state.gust_lags, jax.random.normal(key, [2]))
+    lags = upsets.dryden.advance(state.gust_lags, noise)
     change = upsets.gust(state.conditions, lags - state.gust_lags)
     return state.replace(plant=state.plant + change, gust_lags=lags)
 

@@ -98,7 +98,7 @@ class ActorCritic:
     def update(
         self, state: ActorCriticState, batch: Batch, key: jax.Array, ctx: Context
     ) -> tuple[ActorCriticState, UpdateInfo]:
-        state, metrics = self._descend(*self._prepared(state, batch, ctx.hyper), key, ctx)
+        state, metrics = self._descend(*self._prepared(state, batch, ctx), key, ctx)
         return state, UpdateInfo(metrics)
 
     def policy_params(self, state: ActorCriticState) -> Actor:
@@ -132,7 +132,7 @@ class ActorCritic:
         return policy.log_prob(batch.extras)  # tanh's Jacobian does not depend on the policy
 
     def _prepared(
-        self, state: ActorCriticState, batch: Batch, hyper: Hyper
+        self, state: ActorCriticState, batch: Batch, ctx: Context
     ) -> tuple[ActorCriticState, Rows]:
         values, next_values = self.value(
             state, jnp.stack([batch.observation, batch.next_observation])
@@ -140,16 +140,21 @@ class ActorCritic:
         # A reading that was left out must not reach back into the steps before it.
         cut_off = batch.truncated | (jnp.roll(batch.weight, -1, axis=0) == 0)
         advantages = generalised_advantages(
-            batch.reward, batch.discount, values, next_values, cut_off, hyper.get("gae_lambda", 1.0)
+            batch.reward,
+            batch.discount,
+            values,
+            next_values,
+            cut_off,
+            ctx.hyper.get("gae_lambda", 1.0),
         )
-        returns, mean_error = advantages + values, jnp.mean(batch.weight * advantages)
+        returns, mean_error = advantages + values, ctx.mean(jnp.mean(batch.weight * advantages))
         state = state._replace(value_offset=state.value_offset + mean_error)
         advantages = (
             advantages - mean_error if getattr(self.settings, "baseline", True) else returns
         )
         # Until some action has made a difference, they are only the critic's noise.
-        least = LEAST_SPREAD * jnp.abs(batch.reward).mean() + 1e-8
-        advantages /= jnp.maximum(jnp.sqrt(jnp.mean(batch.weight * advantages**2)), least)
+        least = LEAST_SPREAD * ctx.mean(jnp.abs(batch.reward).mean()) + 1e-8
+        advantages /= jnp.maximum(jnp.sqrt(ctx.mean(jnp.mean(batch.weight * advantages**2))), least)
         log_probs = self._log_probs(self._policy(state.actor.params, batch.observation), batch)
         rows = Rows(
             batch, advantages, (returns - state.value_offset) / state.value_scale, log_probs

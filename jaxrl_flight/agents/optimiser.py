@@ -5,11 +5,12 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import optax
+from jax.flatten_util import ravel_pytree
 
 from jaxrl_flight.types import Context, PyTree
 
-# One pass over a flat vector is a few kernels, where a pass over the tree is a few per leaf.
-_ADAM = optax.flatten(optax.scale_by_adam())
+# It runs on a flat vector: one pass over that is a few kernels, and not a few per leaf.
+_ADAM = optax.scale_by_adam()
 
 
 class Trainable(NamedTuple):
@@ -20,12 +21,14 @@ class Trainable(NamedTuple):
 
     @classmethod
     def create(cls, params: PyTree) -> Self:
-        return cls(params, _ADAM.init(params))
+        return cls(params, _ADAM.init(ravel_pytree(params)[0]))
 
     def descend(self, gradients: PyTree, first_rate: jax.Array, ctx: Context) -> Self:
         """One step against the clipped gradients, at the rate that the schedule has reached."""
-        clipped, _ = optax.clip(ctx.hyper["gradient_clip"]).update(gradients, optax.EmptyState())
-        direction, moments = _ADAM.update(clipped, self.moments)
+        flat, as_tree = ravel_pytree(gradients)
+        limit = ctx.hyper["gradient_clip"]
+        direction, moments = _ADAM.update(jnp.clip(ctx.mean(flat), -limit, limit), self.moments)
+        direction = as_tree(direction)
         if "weight_decay" in ctx.hyper:
             matrices = jax.tree.map(lambda leaf: leaf * (leaf.ndim > 1), self.params)
             direction = optax.tree.add_scale(direction, ctx.hyper["weight_decay"], matrices)
@@ -42,4 +45,4 @@ def rate_share(ctx: Context) -> jax.Array:
 def cloning_penalty(distance: jax.Array, values: jax.Array, ctx: Context) -> jax.Array:
     """Keeps an offline policy near the data (Fujimoto and Gu 2021), at any scale of the values."""
     weight = ctx.offline * ctx.hyper.get("cloning_weight", 0.0)
-    return weight * jax.lax.stop_gradient(jnp.abs(values).mean()) * distance
+    return weight * ctx.mean(jax.lax.stop_gradient(jnp.abs(values).mean())) * distance

@@ -21,7 +21,7 @@ class Ppo(ActorCritic):
     def update(
         self, state: ActorCriticState, batch: Batch, key: jax.Array, ctx: Context
     ) -> tuple[ActorCriticState, UpdateInfo]:
-        state, rows = self._prepared(state, batch, ctx.hyper)
+        state, rows = self._prepared(state, batch, ctx)
         order_key, noise_key = jax.random.split(key)
         size, epochs = len(rows.advantages), self.settings.epochs
         minibatches = min(self.settings.minibatches, size)

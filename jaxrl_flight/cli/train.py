@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from envs_jax import InputError
+from jaxrl_flight.cli import processes
 from jaxrl_flight.cli.flags import parse_settings
 from jaxrl_flight.cli.parser import SettingsParser
 from jaxrl_flight.cli.printing import (
@@ -23,7 +24,8 @@ from jaxrl_flight.config.search import SEARCH_TABLE
 from jaxrl_flight.runs.errors import RunFailed, RunInterrupted
 from jaxrl_flight.runs.folder import RunFolder
 
-DESCRIPTION = """Train an agent. Flags win over the config file, and that over the tuned defaults.
+DESCRIPTION = (
+    """Train an agent. Flags win over the config file, and that over the tuned defaults.
 
   --agent NAME     the agent, whose settings are listed below (default: dsac)
   --env NAME       the environment, likewise (default: the agent's home one)
@@ -32,11 +34,14 @@ DESCRIPTION = """Train an agent. Flags win over the config file, and that over t
   --resume DIR     go on with that run; --total-steps may extend it
   --import MODULE  a module that registers an agent or environment of your own
 """
+    + processes.HELP
+)
 
 
 def main(arguments: Sequence[str]) -> int:
     parser = SettingsParser()
     parser.add_argument("--resume", type=Path)
+    processes.add_flags(parser)
     first, rest = parser.parse_known_args(arguments)
 
     stored = RunFolder.existing(first.resume).read_config() if first.resume else None
@@ -47,6 +52,7 @@ def main(arguments: Sequence[str]) -> int:
     config = parse_settings(rest, below, "jaxrl-flight train", DESCRIPTION, parser.flags)
     if stored:
         check_same_run(config, stored)
+    processes.start_jax(config, first)
     return _train(config, first.resume or first.out, resume=stored is not None)
 
 
@@ -54,18 +60,23 @@ def _train(config: Config, out: Path | None, resume: bool) -> int:
     # These import JAX, which takes seconds: a mistake in the flags has been answered by now.
     import jax
 
-    from jaxrl_flight.api import run_training
-    from jaxrl_flight.runs.compilation_cache import enable_compilation_cache
+    from jaxrl_flight.api import follow_training, run_training
+    from jaxrl_flight.runs.compiling import enable_compilation_cache
+    from jaxrl_flight.training.devices import Layout
 
     @contextmanager
     def watch(config: Config, folder: RunFolder) -> Iterator[Callable[[Any], None]]:
         nonlocal out
-        out = folder.path
-        print_plan(config, folder, jax.local_devices()[0].device_kind)
+        out, count = folder.path, Layout.of(config).mesh.size
+        devices = f"{count} × " * (count > 1) + jax.local_devices()[0].device_kind
+        print_plan(config, folder, devices)
         with show_progress(config.plan) as show:
             yield show
 
     enable_compilation_cache()
+    if jax.process_index():
+        follow_training(config, out if resume else None)
+        return 0
     try:
         outcome = run_training(config, out, resume=resume, watch=watch)
     except RunInterrupted as stop:

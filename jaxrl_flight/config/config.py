@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from envs_jax.registry import find_env
 from envs_jax.settings import InputError, Settings, build_settings
-from jaxrl_flight.config.agents.base import AgentSettings, ReplaySettings
+from jaxrl_flight.config.agents.base import AgentSettings, DescentSettings, ReplaySettings
 from jaxrl_flight.config.files import PATH_SETTINGS
 from jaxrl_flight.config.layers import flattened, overlay, with_defaults
 from jaxrl_flight.config.plan import Plan, make_plan
@@ -62,6 +62,8 @@ class Config:
         self._check_together()
         self.plan = make_plan(self.run, self.agent)
         self._resolve()
+        if self.run.learner_devices > 1:
+            self._check_can_be_split()
 
     @classmethod
     def from_checkpoint(cls, values: Mapping[str, Any]) -> Self:
@@ -124,6 +126,25 @@ class Config:
                 f"num_seeds = {run.num_seeds}: {self.env_name} runs on the host, where a run has "
                 "one seed. Start a run for each --seed"
             )
+
+    def _check_can_be_split(self) -> None:
+        devices = self.run.learner_devices
+        for cause, found in {
+            "a host environment": self.on_host,
+            "tasks or successor features": self.uses_features,
+            "prioritised replay": getattr(self.agent, "prioritised", False),
+            "an agent without networks": not isinstance(self.agent, DescentSettings),
+        }.items():
+            if found:
+                raise InputError(f"learner_devices = {devices} cannot be used with {cause}")
+        sizes = {"num_envs": self.run.num_envs, "the batch": self.plan.batch_size}
+        if self.run.num_envs == 1 and isinstance(self.agent, ReplaySettings):
+            del sizes["num_envs"]  # every device then steps a copy of the one
+        for name, size in sizes.items():
+            if size % devices:
+                raise InputError(
+                    f"learner_devices = {devices} should divide {name}, which is {size}"
+                )
 
     def _resolve(self) -> None:
         plan, run = self.plan, self.run

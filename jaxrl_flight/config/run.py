@@ -32,6 +32,8 @@ class RunSettings(Settings):
     """Agents trained side by side in one program, with seeds seed, seed + 1, and so on."""
     num_envs: Count = 64
     """Environments that each agent steps at once."""
+    learner_devices: Annotated[int, Field(ge=1, le=4096)] = 1
+    """Devices that share an agent's environments, replay and batch. Seeds take the others."""
     total_steps: NonNegativeInt | None = None
     """Environment steps per seed, over all environments. None: by the tasks, or decay_updates."""
     num_evaluations: Count = 20

@@ -5,6 +5,23 @@ import jax
 import jax.numpy as jnp
 
 
+class NormalisedDense(nn.Module):
+    """Dense and then a layer norm. Centring the weights centres every row, for far less work."""
+
+    width: int
+
+    @nn.compact
+    def __call__(self, inputs: jax.Array) -> jax.Array:
+        kernel = self.param(
+            "kernel", nn.initializers.lecun_normal(), (inputs.shape[-1], self.width)
+        )
+        bias, shift = (
+            self.param(name, nn.initializers.zeros, self.width) for name in ("bias", "shift")
+        )
+        centred = inputs @ (kernel - kernel.mean(axis=1, keepdims=True)) + (bias - bias.mean())
+        return nn.RMSNorm()(centred) + shift
+
+
 class HiddenLayers(nn.Module):
     """Dense, an optional layer norm, then the activation, once for each width."""
 
@@ -14,12 +31,12 @@ class HiddenLayers(nn.Module):
 
     @nn.compact
     def __call__(self, inputs: jax.Array) -> jax.Array:
+        # With more axes than two, XLA copies each activation to transpose it for the gradient.
+        rows = inputs.reshape(-1, inputs.shape[-1])
         for width in self.widths:
-            inputs = nn.Dense(width)(inputs)
-            inputs = getattr(nn, self.activation)(
-                nn.LayerNorm()(inputs) if self.layer_norm else inputs
-            )
-        return inputs
+            layer = NormalisedDense(width) if self.layer_norm else nn.Dense(width)
+            rows = getattr(nn, self.activation)(layer(rows))
+        return rows.reshape(*inputs.shape[:-1], rows.shape[-1])
 
 
 class Mlp(nn.Module):

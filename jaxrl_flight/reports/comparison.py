@@ -29,6 +29,7 @@ RESAMPLES = 2000
 NOT_A_METHOD = (
     "seed",
     "num_seeds",
+    "learner_devices",
     "num_evaluations",
     "eval_every",
     "eval_episodes",

@@ -36,6 +36,7 @@ class Driver:
     def __init__(self, program: Program, folder: RunFolder) -> None:
         self._program, self._plan = program, program.config.plan
         self._store = RunStore(program, folder)
+        program.compile()
         self.state = self._store.starting_state()
         self._saved_at_s = time.monotonic()
 

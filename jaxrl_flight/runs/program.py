@@ -3,15 +3,18 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
 
 from jaxrl_flight.evaluation.rollouts import Episode
 from jaxrl_flight.evaluation.scoring import play_traced, scored_in
+from jaxrl_flight.runs.compiling import jit_to_run_often, jit_to_run_once
 from jaxrl_flight.runs.errors import RunFailed
 from jaxrl_flight.runs.setup import Setup
 from jaxrl_flight.training.collector import Collector
+from jaxrl_flight.training.devices import Layout
 from jaxrl_flight.training.environments import TracedEnv
 from jaxrl_flight.training.keys import Stream, stream_key
 from jaxrl_flight.training.learner import Inputs
@@ -23,6 +26,11 @@ from jaxrl_flight.types import PyTree
 def on_device(tree: PyTree) -> PyTree:
     """Placed as a restored state is. Any other placement would compile the loop again."""
     return jax.device_put(tree, jax.local_devices()[0])
+
+
+def shapes_on_device(tree: PyTree) -> PyTree:
+    sharding = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+    return jax.tree.map(lambda leaf: leaf.update(sharding=sharding), tree)
 
 
 class Program(ABC):
@@ -44,7 +52,7 @@ class Program(ABC):
         def init(seed: jax.Array, inputs: Inputs) -> TrainState:
             return pieces.init(jax.random.key(seed), inputs)
 
-        self._init = jax.jit(jax.vmap(init, (0, None), SEED_AXES))
+        self._init = jit_to_run_once(jax.vmap(init, (0, None), SEED_AXES))
         self.metrics = jax.jit(pieces.metrics)
 
     def initial_state(self) -> TrainState:
@@ -52,6 +60,13 @@ class Program(ABC):
 
     def state_shapes(self) -> TrainState:
         return self._init.eval_shape(self.seeds, self.setup.inputs)
+
+    def compile(self) -> None:  # noqa: B027
+        """Side by side, where one after another at their first calls would leave cores idle."""
+
+    def whole(self, state: TrainState) -> TrainState:
+        """With all of it in this process, to be saved."""
+        return state
 
     def check_metrics(self, rows: Iterable[Mapping[str, float]]) -> None:
         """Stop the run if the agent finds a fault in any seed's metrics."""
@@ -82,14 +97,28 @@ class TracedProgram(Program):
                 traced.for_task(weights), setup.learner.controller, params, key, episodes
             )
 
-        self._evaluate = jax.jit(jax.vmap(evaluate))
-        self._advance = jax.jit(
-            jax.vmap(loop.advance, (SEED_AXES, None, None), SEED_AXES), donate_argnums=0
+        self.layout = Layout.of(self.config)
+        self._evaluate = jit_to_run_often(jax.vmap(evaluate))
+        self._advance = jit_to_run_often(self.layout.spread(loop), donate_argnums=0)
+
+    def compile(self) -> None:
+        shapes = self.state_shapes()
+        state, for_evaluation = (
+            self.layout.placed(shapes),
+            shapes_on_device(self._to_evaluate(shapes)),
         )
+        lowered = [self._advance.lower(state, np.int32(0), self.setup.inputs)]
+        lowered.append(self._init.lower(self.seeds, self.setup.inputs))
+        if self.config.run.eval_episodes:
+            lowered.append(self._evaluate.lower(*for_evaluation))
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda one: one.compile(), lowered))
 
     def advance(self, state: TrainState, until: int) -> tuple[TrainState, None]:
-        return self._advance(state, np.int32(until), self.setup.inputs), None
+        return self._advance(self.layout.placed(state), np.int32(until), self.setup.inputs), None
 
     def evaluate(self, state: TrainState) -> Episode:
-        params = self.pieces.policy_params(state)
-        return jax.device_get(self._evaluate(params, state.key, state.learner.task))
+        return jax.device_get(self._evaluate(*on_device(self._to_evaluate(state))))
+
+    def _to_evaluate(self, state: TrainState) -> PyTree:
+        return self.pieces.policy_params(state), state.key, state.learner.task

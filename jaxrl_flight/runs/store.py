@@ -84,7 +84,7 @@ class RunStore:
 
     def save_latest(self, state: TrainState) -> None:
         """A seed that has diverged keeps the policy that it had."""
-        self._save("latest", state, _sound(state), -np.inf, **as_items(state))
+        self._save("latest", state, _sound(state), -np.inf, **as_items(self._program.whole(state)))
         if not self._chooses_best:
             # With nothing to choose by, the newest policy stands for the best.
             self._save("best", state, _sound(state), -np.inf)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxrl_flight.policy.normaliser import Moments, rescale, standardise
 from jaxrl_flight.replay.drawing import Draw
 from jaxrl_flight.replay.n_step import Window, fold_window
+from jaxrl_flight.training.shard import WHOLE, Shard
 from jaxrl_flight.types import Batch, Hyper, PyTree, Transition, select_rows
 
 
@@ -18,9 +19,9 @@ class Learned(NamedTuple):
     observation_moments: Moments | None
     reward_moments: Moments | None
 
-    def having_seen(self, rows: Transition) -> Self:
+    def having_seen(self, rows: Transition, shard: Shard = WHOLE) -> Self:
         def including(moments: Moments | None, values: jax.Array) -> Moments | None:
-            return None if moments is None else moments.including(values, rows.valid)
+            return None if moments is None else moments.including(shard.joined(values), rows.valid)
 
         return self._replace(
             observation_moments=including(self.observation_moments, rows.observation),

@@ -1,6 +1,6 @@
 """An agent with its memory and normaliser, as pure pieces that know nothing of the environment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -19,6 +19,7 @@ from jaxrl_flight.replay.priorities import Priorities
 from jaxrl_flight.replay.uniform import UniformReplay
 from jaxrl_flight.training.collector import with_empty_vectors
 from jaxrl_flight.training.learned import Learned
+from jaxrl_flight.training.shard import WHOLE, Shard
 from jaxrl_flight.training.tasks import Tasks, TaskState
 from jaxrl_flight.types import (
     Agent,
@@ -60,6 +61,7 @@ class Learner:
     spaces: Spaces
     agent: Agent
     tasks: Tasks | None
+    shard: Shard = WHOLE
 
     @classmethod
     def build(cls, config: Config, spaces: Spaces) -> Self:
@@ -67,7 +69,10 @@ class Learner:
 
     @property
     def plan(self) -> Plan:
-        return self.config.plan
+        """With this shard's sizes."""
+        plan, count = self.config.plan, self.shard.count
+        num_envs = plan.num_envs // self.shard.of_envs.count
+        return replace(plan, num_envs=num_envs, batch_size=plan.batch_size // count)
 
     @property
     def replay(self) -> UniformReplay:
@@ -163,7 +168,7 @@ class Learner:
         if self.tasks and state.task:
             state = state._replace(task=self.tasks.having_seen(state.task, row, rows))
         return state._replace(
-            learned=state.learned.having_seen(row),
+            learned=state.learned.having_seen(row, self.shard.of_envs),
             replay=self.replay.write(state.replay, row, rows),
             priorities=priorities,
         )
@@ -200,7 +205,7 @@ class Learner:
         # Where nearly every iteration has a round, a loop of no turns skips it more cheaply.
         rare = self.plan.round_iterations > 1
         agent_state, priorities, sums = when(ready, updates, start) if rare else updates(start)
-        return _with_learning(state, agent_state, priorities), sums, count
+        return _with_learning(state, agent_state, priorities), self.shard.mean(sums), count
 
     def batch(
         self, state: LearnerState, iteration: jax.Array, key: jax.Array, inputs: Inputs
@@ -243,7 +248,7 @@ class Learner:
     ) -> Draw:
         settings, plan = self.config.agent, self.plan
         if isinstance(settings, ReplaySettings):
-            recent_rows = max(8, settings.recent_transitions // plan.num_envs)
+            recent_rows = max(8, settings.recent_transitions // self.config.run.num_envs)
             drawer = Drawer(self.replay, plan.batch_size, settings.n_step, recent_rows)
             draw = drawer.draw(state.replay, state.priorities, inputs.data, rows, key, ctx)
         else:
@@ -281,6 +286,7 @@ class Learner:
             warming_up=(rounds == 0) & (self.config.run.init_from is None),
             offline=iteration < plan.offline_iterations,
             task=self.tasks.for_agent(state.task, decisions) if self.tasks and state.task else None,
+            mean=self.shard.mean,
         )
 
 

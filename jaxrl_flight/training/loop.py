@@ -1,6 +1,6 @@
 """The one loop: act, step, store, then sample and update."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import NamedTuple, Self
 
@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from jaxrl_flight.config import Config
 from jaxrl_flight.policy.controller import PolicyParams
 from jaxrl_flight.training.collector import Collector, EpisodeSums
-from jaxrl_flight.training.keys import Stream, iteration_keys, stream_key
+from jaxrl_flight.training.keys import IterationKeys, Stream, iteration_keys, stream_key
 from jaxrl_flight.training.learned import Learned
 from jaxrl_flight.training.learner import Inputs, Learner, LearnerState
+from jaxrl_flight.training.shard import Shard
 from jaxrl_flight.training.tally import Tally
 from jaxrl_flight.types import Hyper, Metrics, PyTree, Transition, when
 
@@ -56,7 +57,7 @@ class Pieces:
     def choose(
         self, state: TrainState, observation: jax.Array, hyper: Hyper
     ) -> tuple[TrainState, jax.Array, PyTree]:
-        key = iteration_keys(state.key, state.iteration).act
+        key = self._keys(state).act
         learner, action, extras = self.learner.choose(
             state.learner, observation, key, state.iteration, hyper
         )
@@ -65,22 +66,26 @@ class Pieces:
     def record(
         self, state: TrainState, row: Transition, episodes: EpisodeSums, hyper: Hyper
     ) -> TrainState:
-        key = iteration_keys(state.key, state.iteration).observe
+        key = self._keys(state).observe
         learner = self.learner.record(state.learner, row, key, state.iteration, hyper)
+        episodes, faults = self.learner.shard.of_envs.sum((episodes, jnp.float32(~all_finite(row))))
         state = state._replace(learner=learner, tally=state.tally.with_episodes(episodes))
-        return noting_divergence(state, row, state.iteration + 1)
+        return noting_divergence(state, faults == 0, state.iteration + 1)
 
     def learn(
         self, state: TrainState, inputs: Inputs, has_experience: jax.Array | bool = True
     ) -> TrainState:
         """Update, and so finish the iteration."""
-        key = iteration_keys(state.key, state.iteration).learn
+        key = self.learner.shard.own_key(self._keys(state).learn)
         learner, metrics, updates = self.learner.learn(
             state.learner, key, state.iteration, inputs, has_experience
         )
         tally = state.tally.with_updates(updates, metrics)
         state = state._replace(iteration=state.iteration + 1, learner=learner, tally=tally)
-        return noting_divergence(state, metrics, state.iteration)
+        return noting_divergence(state, all_finite(metrics), state.iteration)
+
+    def _keys(self, state: TrainState) -> IterationKeys:
+        return iteration_keys(self.learner.shard.of_envs.own_key(state.key), state.iteration)
 
     def end_episodes(self, state: TrainState) -> TrainState:
         """Note that the environments are about to be reset from outside."""
@@ -95,7 +100,7 @@ class Pieces:
 
     def checked(self, state: TrainState) -> TrainState:
         """Losses show bad parameters one update late, so a stretch ends with this."""
-        return noting_divergence(state, state.learner.learned, state.iteration)
+        return noting_divergence(state, all_finite(state.learner.learned), state.iteration)
 
 
 @dataclass(frozen=True)
@@ -123,10 +128,13 @@ class Loop(Pieces):
 
         return self.checked(jax.lax.while_loop(lambda s: s.iteration < until, iterate, state))
 
+    def split(self, shard: Shard) -> Self:
+        """The loop of one device, with its share of the environments."""
+        collector = replace(self.collector, num_envs=self.collector.num_envs // shard.of_envs.count)
+        return replace(self, learner=replace(self.learner, shard=shard), collector=collector)
+
     def _start_task(self, state: TrainState, hyper: Hyper) -> TrainState:
-        agent_key, reset_key = jax.random.split(
-            iteration_keys(state.key, state.iteration).start_task
-        )
+        agent_key, reset_key = jax.random.split(self._keys(state).start_task)
         state = self.end_episodes(state)
         learner = self.learner.start_task(
             state.learner, state.key, agent_key, state.iteration, hyper
@@ -135,7 +143,7 @@ class Loop(Pieces):
 
     def _collect(self, state: TrainState, hyper: Hyper) -> TrainState:
         state, action, extras = self.choose(state, state.collector.observation, hyper)
-        key = iteration_keys(state.key, state.iteration).env
+        key = self._keys(state).env
         collector, since_reset = self.collector, self.learner.rows_written(state.iteration)
         if (tasks := self.learner.tasks) and (task := state.learner.task):
             collector, since_reset = collector.for_task(task.weights), since_reset % tasks.length
@@ -144,9 +152,13 @@ class Loop(Pieces):
         return self.record(state, row._replace(extras=extras), episodes, hyper)
 
 
-def noting_divergence(state: TrainState, values: PyTree, iteration: jax.Array) -> TrainState:
+def all_finite(values: PyTree) -> jax.Array:
     checks = (jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(values))
-    first = ~reduce(jnp.logical_and, checks, jnp.array(True)) & (state.diverged_at == 0)
+    return reduce(jnp.logical_and, checks, jnp.array(True))
+
+
+def noting_divergence(state: TrainState, sound: jax.Array, iteration: jax.Array) -> TrainState:
+    first = ~sound & (state.diverged_at == 0)
     return state._replace(diverged_at=jnp.where(first, iteration, state.diverged_at))
 
 

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 
 from envs_jax.settings import look_up
 from jaxrl_flight.policy.controller import Policy
+from jaxrl_flight.training.devices import Layout
 from jaxrl_flight.training.learned import Learned
 from jaxrl_flight.training.learner import Inputs
 from jaxrl_flight.training.loop import Loop, TrainState
@@ -20,6 +21,7 @@ class Train:
         self.loop, self.inputs, self._start = loop, inputs, start
         self.config = loop.learner.config
         self.hyper = dict(inputs.hyper)
+        self._advance = Layout.of(self.config, has_seeds=False).spread(loop)
 
     def __call__(self, key: jax.Array, hyper: Hyper | None = None) -> tuple[TrainState, Metrics]:
         settings = dict(self.hyper)
@@ -28,7 +30,7 @@ class Train:
         inputs = self.inputs._replace(hyper=settings)
 
         def stretch(state: TrainState, until: jax.Array) -> tuple[TrainState, Metrics]:
-            state = self.loop.advance(state, until, inputs)
+            state = self._advance(state, until, inputs)
             metrics = self.loop.metrics(state) | {"diverged": state.diverged_at > 0}
             return state._replace(tally=state.tally.cleared()), metrics
 

@@ -9,6 +9,7 @@ from scipy.integrate import solve_ivp
 import envs_jax
 from envs_jax import b747
 from envs_jax.tracking.model import zero_order_hold
+from envs_jax.tracking.plant import product
 
 KEY = jax.random.key(0)
 QUICK_START = np.radians(5) * (np.arange(800) >= 160)
@@ -108,12 +109,10 @@ def test_observation_space_matches(observation, with_reference, size):
     assert env.observation_space(params).shape == env.reset(KEY, params)[0].shape == (size,)
 
 
-def test_plant_products_ask_for_full_precision():
-    env, params = envs_jax.make("b747")
-    _, state = env.reset(KEY, params)
-    text = jax.jit(env.step_env).lower(KEY, state, jnp.zeros(1), params).as_text()
-    products = [line for line in text.splitlines() if "dot_general" in line]
-    assert products and all("HIGHEST, HIGHEST" in line for line in products)
+@pytest.mark.parametrize("size", [4, 40])
+def test_plant_products_keep_full_precision(size):
+    text = jax.jit(product).lower(jnp.eye(size), jnp.ones(size)).as_text()
+    assert text.count("dot_general") == text.count("HIGHEST, HIGHEST") == (size > 8)
 
 
 @pytest.mark.parametrize(

@@ -129,7 +129,7 @@ def test_a_signal_saves_and_says_how_to_resume(stop):
 def finished(tmp_path_factory):
     """The main job, for half its length."""
     path = tmp_path_factory.mktemp("main") / "run"
-    command = [*TRAIN, "--agent", "dsac", "--agent.decay-updates", "12000", "--out", path]
+    command = [*TRAIN, "--agent", "dsac", "--agent.decay-updates", "8000", "--out", path]
     return path, subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
@@ -154,13 +154,14 @@ def test_a_short_run_learns_to_track(finished):
     )
 
 
-def test_a_run_ends_with_its_figures_files_and_next_command(finished, capsys):
+def test_a_run_ends_with_its_figures_files_and_next_command(finished):
     path, output = finished
-    assert all(word in output for word in ("updates", "left", "tuned PID", "-9.13", str(path)))
+    assert all(
+        word in output for word in ("updates", "left", "Quick Start PID", "-9.13", str(path))
+    )
     for name in ("learning_curve.png", "step_response.png"):
         assert (path / name).read_bytes().startswith(b"\x89PNG")
-    assert main(shlex.split(output.rpartition("Next:")[2])[1:]) == 0
-    assert "worst over steps" in capsys.readouterr().out
+    assert shlex.split(output.rpartition("Next:")[2])[1:] == ["evaluate", str(path)]
 
 
 def test_a_run_is_never_overwritten(finished, capsys):

@@ -1,0 +1,71 @@
+"""gymnax's step, which under `vmap` resets only the environments that have ended."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from gymnax.environments import environment
+
+# A round of resets takes one in so many environments, and at least so many.
+ROUND = 32
+
+
+class LazyResets(environment.Environment):
+    """gymnax draws a reset on every step and discards nearly all, which can cost ten steps' time.
+
+    The results are the same as its.
+    """
+
+    @partial(jax.jit, static_argnames="self")
+    def step(self, key: jax.Array, state: Any, action: Any, params: Any = None) -> tuple[Any, ...]:
+        params = self.default_params if params is None else params
+        final, state, reward, terminated, info = self.step_env(
+            jax.random.split(key)[0], state, action, params
+        )
+        truncated = self.is_truncated(state, params)
+        observation, state = _reset_if(self, key, terminated | truncated, params, (final, state))
+        info |= {"terminated": terminated, "truncated": truncated, "final_observation": final}
+        return observation, state, reward, terminated, truncated, info
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _reset_if(env: Any, key: jax.Array, ended: jax.Array, params: Any, current: Any) -> Any:
+    """`current` is an observation and a state."""
+
+    def reset(key: jax.Array, params: Any) -> Any:
+        return env.reset_env(jax.random.split(key)[1], params)
+
+    @jax.custom_batching.custom_vmap
+    def one(given: Any, ended: jax.Array, current: Any) -> Any:
+        return jax.tree.map(partial(jnp.where, ended), reset(*given), current)
+
+    @one.def_vmap
+    def many(size: int, batched: list[Any], given: Any, *rest: Any) -> Any:
+        at_once = min(size, max(ROUND, size // ROUND))
+        axes = jax.tree.map(lambda is_batched: 0 if is_batched else None, batched[0])
+
+        def one_round(carried: Any) -> Any:
+            waiting, current = carried
+            [rows] = jnp.nonzero(waiting, size=at_once, fill_value=size)
+            picked = jax.tree.map(lambda b, leaf: leaf[rows] if b else leaf, batched[0], given)
+            fresh = jax.vmap(reset, axes, axis_size=at_once)(*picked)
+            current = jax.tree.map(lambda old, new: old.at[rows].set(new), current, fresh)
+            return waiting.at[rows].set(False), current
+
+        def for_each(is_batched: bool, leaf: jax.Array) -> jax.Array:
+            return leaf if is_batched else jnp.broadcast_to(leaf, (size, *leaf.shape))
+
+        start = jax.tree.map(for_each, tuple(batched[1:]), rest)
+        _, current = jax.lax.while_loop(lambda carried: carried[0].any(), one_round, start)
+        return current, jax.tree.map(lambda _: True, current)
+
+    return one((key, params), ended, current)
+
+
+@_reset_if.defjvp
+def _without_gradient_after_a_reset(env: Any, values: Any, tangents: Any) -> Any:
+    def kept(tangent: jax.Array) -> jax.Array:
+        return tangent if tangent.dtype == jax.dtypes.float0 else jnp.where(values[1], 0, tangent)
+
+    return _reset_if(env, *values), jax.tree.map(kept, tangents[-1])

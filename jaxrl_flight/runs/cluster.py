@@ -1,0 +1,145 @@
+"""One run over several processes. The first is an ordinary run, and the others follow its calls."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental.multihost_utils import broadcast_one_to_all
+from jax.sharding import NamedSharding, PartitionSpec
+
+from envs_jax import InputError
+from jaxrl_flight.runs.errors import RunFailed
+from jaxrl_flight.runs.program import TracedProgram, on_device
+from jaxrl_flight.runs.setup import Setup
+from jaxrl_flight.training.environments import TracedEnv
+from jaxrl_flight.training.loop import TrainState
+from jaxrl_flight.types import PyTree
+
+
+class Call(IntEnum):
+    STOP = 0
+    START = 1
+    ADVANCE = 2
+    GATHER = 3
+
+
+class ClusterProgram(TracedProgram):
+    """Between calls, the driver's state has no replay and no environments: those stay spread."""
+
+    def __init__(self, setup: Setup, traced: TracedEnv) -> None:
+        super().__init__(setup, traced)
+        if self.layout.mesh.size < jax.device_count():
+            raise InputError(
+                f"the processes have {jax.device_count()} devices, of which num_seeds and "
+                f"learner_devices can use only {self.layout.mesh.size}"
+            )
+        self._spread: Any = None
+        self._everywhere = jax.jit(
+            lambda tree: tree, out_shardings=NamedSharding(self.layout.mesh, PartitionSpec())
+        )
+
+    def compile(self) -> None:
+        """Each process compiles at its first call, so that they all do at once."""
+
+    def advance(self, state: TrainState, until: int) -> tuple[TrainState, None]:
+        if self._spread is None:
+            self._lead(Call.START, state)
+        return self._lead(Call.ADVANCE, state, until), None
+
+    def whole(self, state: TrainState) -> TrainState:
+        if self._spread is None:
+            return state
+        return self._lead(Call.GATHER, state)._replace(
+            tally=state.tally, diverged_at=state.diverged_at
+        )
+
+    def follow(self) -> None:
+        """Until the first process stops. It alone answers a signal, by saving and then stopping."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+        blank = jax.tree.map(
+            lambda leaf: np.zeros(leaf.shape, leaf.dtype), _plain(self.state_shapes())
+        )
+        with _reporting_a_lost_process():
+            while (called := _announce(Call.STOP))[0] != Call.STOP:
+                self._answer(*called, blank)
+
+    def _lead(self, call: Call, state: TrainState, until: int = 0) -> TrainState:
+        with _reporting_a_lost_process():
+            return self._answer(*_announce(call, until), _plain(state))
+
+    def _answer(self, call: Call, until: int, state: TrainState) -> TrainState:
+        if call == Call.START:
+            self._spread = self.layout.placed(_from_first(state))
+            self._spread = self._spread._replace(key=jax.random.wrap_key_data(self._spread.key))
+            return state
+        if call == Call.ADVANCE:
+            # These are all that the driver changes.
+            tally, diverged_at = _from_first((state.tally, state.diverged_at))
+            changed = self._spread._replace(tally=tally, diverged_at=diverged_at)
+            self._spread, _ = super().advance(changed, until)
+        wanted = _plain(self._spread if call == Call.GATHER else _hollow(self._spread))
+        local = on_device(jax.tree.map(np.asarray, self._everywhere(wanted)))
+        return local._replace(key=jax.random.wrap_key_data(local.key))
+
+
+@contextmanager
+def leading() -> Iterator[None]:
+    """However the block ends, the other processes end too."""
+    lost = False
+    try:
+        yield
+    except RunFailed as error:
+        lost = isinstance(error, ProcessLost)
+        raise
+    finally:
+        if jax.process_count() > 1 and not lost:
+            _announce(Call.STOP)
+
+
+class ProcessLost(RunFailed):
+    pass
+
+
+@contextmanager
+def _reporting_a_lost_process() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        cause = str(error).partition("\n")[0]
+        raise ProcessLost(
+            f"the processes lost touch ({cause}). --resume goes on from the last save"
+        ) from error
+
+
+def _announce(call: Call, until: int = 0) -> tuple[Call, int]:
+    """Every process gets what the first one gave."""
+    number, until = broadcast_one_to_all(np.array([call, until], np.int32)).tolist()
+    return Call(number), until
+
+
+def _from_first(tree: PyTree) -> PyTree:
+    sent = jax.device_get(tree)
+    return jax.tree.map(
+        lambda got, one: np.asarray(got, one.dtype), broadcast_one_to_all(sent), sent
+    )
+
+
+def _plain(state: TrainState) -> TrainState:
+    """With the key as numbers, which can be sent."""
+    is_shape = isinstance(state.key, jax.ShapeDtypeStruct)
+    key = (
+        jax.eval_shape(jax.random.key_data, state.key)
+        if is_shape
+        else jax.random.key_data(state.key)
+    )
+    return state._replace(key=key)
+
+
+def _hollow(state: TrainState) -> TrainState:
+    learner = state.learner._replace(carry=None, replay=None, priorities=None)  # type: ignore[arg-type]
+    return state._replace(learner=learner, collector=None)

@@ -1,0 +1,38 @@
+"""How programs are compiled, and kept between launches."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import platformdirs
+
+MAX_BYTES = 2**30
+
+
+def enable_compilation_cache() -> None:
+    """Use the user's cache folder, unless JAX_COMPILATION_CACHE_DIR names another."""
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("jaxrl-flight"))
+        jax.config.update("jax_compilation_cache_max_size", MAX_BYTES)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+def jit_to_run_once(function: Callable[..., Any]) -> Any:
+    """Optimising it would take far longer than running it."""
+    return _jit(function, {"xla_backend_optimization_level": 0})
+
+
+def jit_to_run_often(function: Callable[..., Any], **arguments: Any) -> Any:
+    # The higher levels take a third longer to compile, and our programs run no faster.
+    level = 0 if jax.config.values["jax_disable_most_optimizations"] else 1
+    options: dict[str, Any] = {"xla_backend_optimization_level": level}
+    if jax.__version_info__[:2] == (0, 10):
+        # Its kernel library is quick at products, but slower than XLA's own code at sums. The
+        # option is experimental, and one that a later release did not know would be an error.
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    return _jit(function, options, **arguments)
+
+
+def _jit(function: Callable[..., Any], cpu_options: dict[str, Any], **arguments: Any) -> Any:
+    options = cpu_options if jax.default_backend() == "cpu" else None
+    return jax.jit(function, compiler_options=options, **arguments)

@@ -1,0 +1,107 @@
+"""Lay a run over devices: seeds along one axis of a mesh, and each learner along the other."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from envs_jax import InputError
+from jaxrl_flight.config import Config
+from jaxrl_flight.training.learner import Inputs, LearnerState
+from jaxrl_flight.training.loop import SEED_AXES, Loop, TrainState
+from jaxrl_flight.training.shard import AXIS, Shard
+from jaxrl_flight.types import PyTree
+
+SEEDS = "seeds"
+
+
+def _largest_divisor(number: int, at_most: int) -> int:
+    return next(size for size in range(min(number, at_most), 0, -1) if number % size == 0)
+
+
+def _placed(leaf: Any, sharding: jax.sharding.Sharding) -> Any:
+    if isinstance(leaf, jax.ShapeDtypeStruct):
+        return leaf.update(sharding=sharding)
+    if sharding.is_fully_addressable:
+        return jax.device_put(leaf, sharding)
+    # With several processes, a NumPy array is one that each has a copy of.
+    is_copy = isinstance(leaf, np.ndarray)
+    return jax.make_array_from_callback(leaf.shape, sharding, leaf.__getitem__) if is_copy else leaf
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A state has the same shapes on any mesh, so checkpoints know nothing of devices."""
+
+    mesh: Mesh
+    shard: Shard
+    has_seeds: bool
+
+    @classmethod
+    def of(cls, config: Config, has_seeds: bool = True) -> Self:
+        devices, shards = jax.devices(), config.run.learner_devices
+        if shards > len(devices):
+            raise InputError(
+                f"learner_devices = {shards}, but JAX has {len(devices)}. For more on a CPU, set "
+                "JAX_NUM_CPU_DEVICES"
+            )
+        rows = _largest_divisor(config.run.num_seeds if has_seeds else 1, len(devices) // shards)
+        mesh = Mesh(np.array(devices[: rows * shards]).reshape(rows, shards), (SEEDS, AXIS))
+        return cls(mesh, Shard(shards, has_own_envs=config.run.num_envs > 1), has_seeds)
+
+    @property
+    def specs(self) -> Any:
+        """A prefix of the state's tree."""
+        seeds = (SEEDS,) * self.has_seeds
+        envs = AXIS if self.shard.has_own_envs else None
+        shared, by_env, by_time_and_env = (
+            PartitionSpec(*seeds, *axes) for axes in ((), (envs,), (None, envs))
+        )
+        learner = LearnerState._make((shared, by_env, by_time_and_env, shared, shared))
+        return TrainState._make((PartitionSpec(), shared, learner, by_env, shared, shared))
+
+    def placed(self, state: TrainState) -> TrainState:
+        """Arrays are moved where they are not there yet. Shapes are only marked."""
+
+        def place(spec: PartitionSpec, part: PyTree) -> PyTree:
+            sharding: Any = NamedSharding(self.mesh, spec)
+            if self.mesh.size == 1:
+                sharding = jax.sharding.SingleDeviceSharding(self.mesh.devices.item())
+            return jax.tree.map(lambda leaf: _placed(leaf, sharding), part)
+
+        return jax.tree.map(place, self.specs, state)
+
+    def spread(self, loop: Loop) -> Callable[[TrainState, jax.Array, Inputs], TrainState]:
+        """`loop.advance`, for a state as `placed` leaves it."""
+        advance = loop.split(self.shard).advance
+        if self.has_seeds:
+            advance = jax.vmap(advance, (SEED_AXES, None, None), SEED_AXES)
+        if self.mesh.size == 1:
+            return advance
+        # Unchecked, a gradient stays each device's own until `Trainable.descend` takes the mean.
+        given = (self.specs, PartitionSpec(), PartitionSpec())
+        return jax.shard_map(
+            advance, mesh=self.mesh, in_specs=given, out_specs=self.specs, check_vma=False
+        )
+
+
+def across_devices(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """As `jax.jit(jax.vmap(function))`, with the leading axis spread over the devices.
+
+    Example:
+        >>> sweep = across_devices(lambda key, rate: train(key, {"learning_rate": rate}))
+        >>> states, metrics = sweep(jax.random.split(key, 8), jnp.geomspace(1e-4, 1e-2, 8))
+    """
+
+    def spread(*arguments: PyTree) -> PyTree:
+        count = _largest_divisor(len(jax.tree.leaves(arguments)[0]), jax.device_count())
+        mesh, spec = Mesh(np.array(jax.devices()[:count]), (SEEDS,)), PartitionSpec(SEEDS)
+        mapped = jax.shard_map(
+            jax.vmap(function), mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
+        )
+        return mapped(*arguments)
+
+    return jax.jit(spread)

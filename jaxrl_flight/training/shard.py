@@ -1,0 +1,41 @@
+"""One device's part in a learner that several share."""
+
+from dataclasses import dataclass
+
+import jax
+from jax.flatten_util import ravel_pytree
+
+from jaxrl_flight.types import PyTree
+
+AXIS = "learner"
+
+
+@dataclass(frozen=True)
+class Shard:
+    """With a `count` of 1, each method gives back what it got."""
+
+    count: int
+    has_own_envs: bool = True
+    """Otherwise there is one, of which each steps a copy, and only the batch is split."""
+
+    @property
+    def of_envs(self) -> "Shard":
+        return self if self.has_own_envs else WHOLE
+
+    def own_key(self, key: jax.Array) -> jax.Array:
+        return key if self.count == 1 else jax.random.fold_in(key, jax.lax.axis_index(AXIS))
+
+    def sum(self, values: PyTree) -> PyTree:
+        if self.count == 1:
+            return values
+        flat, as_tree = ravel_pytree(values)  # the devices meet once, and not for each leaf
+        return as_tree(jax.lax.psum(flat, AXIS))
+
+    def mean(self, values: PyTree) -> PyTree:
+        return self.sum(jax.tree.map(lambda leaf: leaf / self.count, values))
+
+    def joined(self, rows: jax.Array) -> jax.Array:
+        return rows if self.count == 1 else jax.lax.all_gather(rows, AXIS, tiled=True)
+
+
+WHOLE = Shard(1)

@@ -1,0 +1,44 @@
+"""What every contender's script shares. Each runs in its own Python, so this imports no library.
+
+A script is called with a job's name and a seed, and prints one line of JSON.
+"""
+
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+SAC_BATCH, SAC_RATE, SAC_WARMUP = 256, 1e-3, 500
+SAC_STEPS = {64: 12_000, 256: 6000}
+SOLVED_RETURN, SOLVE_EVERY, SOLVE_LIMIT, EPISODES = -200, 500, 40_000, 50
+FIRST_LOOK = 1500
+# For the time to that return.
+QUICKEST: dict[str, dict[str, Any]] = {
+    "ours": {"learning_rate": 0.01, "batch_size": 64, "gamma": 0.97, "polyak": 0.03},
+    "rejax": {"learning_rate": 0.01, "batch_size": 64, "gamma": 0.97, "polyak": 0.97},
+    "sbx": {"learning_rate": 0.01, "batch_size": 64, "gamma": 0.97, "tau": 0.03},
+    "stable_baselines3": {"learning_rate": 0.01, "batch_size": 64, "gamma": 0.97, "tau": 0.03},
+}
+B747_ENVS, B747_STEPS = 4096, 1000
+PPO: dict[str, dict[str, Any]] = {
+    "cartpole": {"env": "CartPole-v1", "seeds": 32, "envs": 16, "steps": 128, "total": 131_072}
+    | {"epochs": 4, "minibatches": 8, "rate": 1e-3, "entropy": 0.01},
+    "hopper": {"env": "brax:hopper", "seeds": 1, "envs": 512, "steps": 32, "total": 5_013_504}
+    | {"epochs": 4, "minibatches": 16, "rate": 1e-3, "entropy": 0.001},
+}
+# The default, generalized, takes several times as long on a CPU.
+BRAX_BACKEND = "positional"
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    started = time.perf_counter()
+    return work(), time.perf_counter() - started
+
+
+def serve(jobs: Mapping[str, Callable[[int], Mapping[str, float]]]) -> None:
+    """A job gives any of `per_s`, `compile_s` and `reached`, the return after it."""
+    figures = {name: float(value) for name, value in jobs[sys.argv[1]](int(sys.argv[2])).items()}
+    peak_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(json.dumps(figures | {"memory_mb": peak_kb / 1024, "ended_at_s": time.time()}))

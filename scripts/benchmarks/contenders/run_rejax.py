@@ -1,0 +1,101 @@
+"""rejax, on gymnax 0.0.9. Its evaluations are left out of steady speeds."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jobs
+import rejax
+from rejax.evaluate import evaluate
+
+
+def _without_evaluation(algorithm: Any) -> Any:
+    return algorithm.replace(eval_callback=lambda *_: (), skip_initial_evaluation=True)
+
+
+def _score(algorithm: Any, state: Any, episodes: int = jobs.EPISODES) -> jax.Array:
+    """rejax's own evaluation, which samples actions."""
+    act, key = algorithm.make_act(state), jax.random.PRNGKey(1)
+    steps = algorithm.env_params.max_steps_in_episode
+    return evaluate(act, key, algorithm.env, algorithm.env_params, episodes, steps)[1].mean()
+
+
+def _measure(algorithm: Any, keys: jax.Array, work: int) -> dict[str, float]:
+    train = _without_evaluation(algorithm).train
+    train, score = (
+        jax.vmap(f) if keys.ndim > 1 else f for f in (train, partial(_score, algorithm))
+    )
+    compiled, compile_s = jobs.timed(lambda: jax.jit(train).lower(keys).compile())
+    (state, _), seconds = jobs.timed(lambda: jax.block_until_ready(compiled(keys)))
+    return {
+        "per_s": work / seconds,
+        "compile_s": compile_s,
+        "reached": jax.jit(score)(state).mean(),
+    }
+
+
+def _sac(steps: int, width: int, **changes: Any) -> Any:
+    settings = {
+        "env": "Pendulum-v1",
+        "hidden_layer_sizes": (width, width),
+        "total_timesteps": steps,
+        "eval_freq": steps,
+        "batch_size": jobs.SAC_BATCH,
+        "learning_rate": jobs.SAC_RATE,
+        "fill_buffer": jobs.SAC_WARMUP,
+        # Its draw takes time in proportion to the capacity, so this is the least that will do.
+        "buffer_size": steps,
+    }
+    return rejax.SAC.create(**settings | changes)
+
+
+def sac(width: int, seed: int) -> dict[str, float]:
+    steps = jobs.SAC_STEPS[width]
+    return _measure(_sac(steps, width), jax.random.PRNGKey(seed), steps - jobs.SAC_WARMUP)
+
+
+def solve(seed: int) -> dict[str, float]:
+    algorithm = _sac(jobs.SOLVE_EVERY, 64, buffer_size=8000, **jobs.QUICKEST["rejax"])
+
+    @jax.jit
+    def stretch(state: Any) -> Any:
+        state, _ = _without_evaluation(algorithm).train(train_state=state)
+        return state, _score(algorithm, state)
+
+    # With the types that it will have afterwards, so that it compiles once.
+    state = jax.jit(algorithm.init_state)(jax.random.PRNGKey(seed))
+    state = jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), state)
+    for _ in range(jobs.SOLVE_LIMIT // jobs.SOLVE_EVERY):
+        state, reached = stretch(state)
+        if reached >= jobs.SOLVED_RETURN:
+            break
+    return {"reached": reached}
+
+
+def ppo(name: str, seed: int) -> dict[str, float]:
+    job = jobs.PPO[name]
+    algorithm = rejax.PPO.create(
+        env=job["env"].replace(":", "/"),
+        env_params={"backend": jobs.BRAX_BACKEND} if ":" in job["env"] else {},
+        agent_kwargs={"activation": "relu"},
+        total_timesteps=job["total"],
+        eval_freq=job["total"],
+        num_envs=job["envs"],
+        num_steps=job["steps"],
+        num_epochs=job["epochs"],
+        num_minibatches=job["minibatches"],
+        learning_rate=job["rate"],
+        ent_coef=job["entropy"],
+        max_grad_norm=1.0,
+        normalize_observations=True,
+        normalize_rewards=True,
+    )
+    keys = jax.random.split(jax.random.PRNGKey(seed), job["seeds"]).squeeze()
+    return _measure(algorithm, keys, job["seeds"] * job["total"])
+
+
+jobs.serve(
+    {f"sac-{width}": partial(sac, width) for width in jobs.SAC_STEPS}
+    | {name: partial(ppo, name) for name in jobs.PPO}
+    | {"solve": solve}
+)
