@@ -20,13 +20,17 @@ class LazyResets(environment.Environment):
     @partial(jax.jit, static_argnames="self")
     def step(self, key: jax.Array, state: Any, action: Any, params: Any = None) -> tuple[Any, ...]:
         params = self.default_params if params is None else params
-        final, state, reward, terminated, info = self.step_env(
-            jax.random.split(key)[0], state, action, params
-        )
-        truncated = self.is_truncated(state, params)
+        final, state, reward, terminated, truncated, info = self.step_on(key, state, action, params)
         observation, state = _reset_if(self, key, terminated | truncated, params, (final, state))
-        info |= {"terminated": terminated, "truncated": truncated, "final_observation": final}
         return observation, state, reward, terminated, truncated, info
+
+    def step_on(self, key: jax.Array, state: Any, action: Any, params: Any) -> tuple[Any, ...]:
+        """`step` with no reset, for one who wants nothing after the end, and less to compile."""
+        step_key = jax.random.split(key)[0]
+        final, state, reward, terminated, info = self.step_env(step_key, state, action, params)
+        truncated = self.is_truncated(state, params)
+        info |= {"terminated": terminated, "truncated": truncated, "final_observation": final}
+        return final, state, reward, terminated, truncated, info
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -148,7 +148,7 @@ class Context(NamedTuple):
     """The batch is logged data, and the environment has not been stepped yet."""
     task: Any = None
     """A `Task`, in a sequence of them or for an agent that needs features."""
-    mean: Callable[[PyTree], PyTree] = lambda values: values
+    mean: Callable[[PyTree], PyTree] = jax.tree_util.Partial(lambda values: values)
     """Over the devices that share the batch. Whatever an update changes must go through it, as
     gradients do in `Trainable.descend`."""
 

@@ -1,6 +1,9 @@
 """Drive one compiled program through several runs. The public functions compile for each."""
 
 import signal
+from unittest import mock
+
+import jax
 
 import jaxrl_flight as jf
 from jaxrl_flight.runs.driver import Driver
@@ -10,10 +13,11 @@ from jaxrl_flight.runs.setup import Setup
 from jaxrl_flight.training.environments import open_traced
 
 
-def program_for(settings):
+def program_for(settings, devices=1):
     config = jf.Config(**settings)
     traced = open_traced(config)
-    return TracedProgram(Setup.prepare(config, traced.spaces), traced)
+    with mock.patch("jax.devices", return_value=jax.devices()[:devices]):
+        return TracedProgram(Setup.prepare(config, traced.spaces), traced)
 
 
 def drive(program, path, stop_after=None, stop=None):

@@ -90,7 +90,7 @@ class RunParser(PolicyParser):
         folder = RunFolder.existing(options.run)
 
         # These import JAX, which takes seconds: a mistake in the flags has been answered by now.
-        from jaxrl_flight.runs.compiling import enable_compilation_cache
+        from jaxrl_flight.compiling import enable_compilation_cache
         from jaxrl_flight.runs.trained_run import TrainedRun
 
         enable_compilation_cache()

@@ -1,5 +1,6 @@
 """`jaxrl-flight train`."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ from jaxrl_flight.config import Config
 from jaxrl_flight.config.config import check_same_run
 from jaxrl_flight.config.layers import overlay
 from jaxrl_flight.config.search import SEARCH_TABLE
-from jaxrl_flight.runs.errors import RunFailed, RunInterrupted
+from jaxrl_flight.runs.errors import ProcessLost, RunFailed, RunInterrupted
 from jaxrl_flight.runs.folder import RunFolder
 
 DESCRIPTION = (
@@ -61,7 +62,7 @@ def _train(config: Config, out: Path | None, resume: bool) -> int:
     import jax
 
     from jaxrl_flight.api import follow_training, run_training
-    from jaxrl_flight.runs.compiling import enable_compilation_cache
+    from jaxrl_flight.compiling import enable_compilation_cache
     from jaxrl_flight.training.devices import Layout
 
     @contextmanager
@@ -74,11 +75,14 @@ def _train(config: Config, out: Path | None, resume: bool) -> int:
             yield show
 
     enable_compilation_cache()
-    if jax.process_index():
-        follow_training(config, out if resume else None)
-        return 0
     try:
+        if jax.process_index():
+            follow_training(config, out if resume else None)
+            return 0
         outcome = run_training(config, out, resume=resume, watch=watch)
+    except ProcessLost as error:
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        os._exit(1)  # JAX's exit handler would wait for the process that has gone
     except RunInterrupted as stop:
         print(f"{stop}. To go on:\n  {command_line('train', '--resume', out)}", file=sys.stderr)
         return 128 + stop.signal_number

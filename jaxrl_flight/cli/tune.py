@@ -49,7 +49,7 @@ def main(arguments: Sequence[str]) -> int:
     import_extra("optuna", "tune")
 
     # These import JAX, which takes seconds: a mistake in the flags has been answered by now.
-    from jaxrl_flight.runs.compiling import enable_compilation_cache
+    from jaxrl_flight.compiling import enable_compilation_cache
     from jaxrl_flight.tuning.records import STATE_WORDS
     from jaxrl_flight.tuning.tune import Tuning
 

@@ -10,6 +10,7 @@ import numpy as np
 from envs_jax.b747 import build
 from envs_jax.settings.b747 import DEFAULT_FLIGHT_S, B747Settings
 from envs_jax.tracking.references import RecordedReference
+from jaxrl_flight.compiling import jit_to_run_once
 from jaxrl_flight.evaluation.pid import Pid, PidGains
 from jaxrl_flight.evaluation.rollouts import ClosedLoop
 from jaxrl_flight.evaluation.step_response import StepResponse, measure_step
@@ -60,7 +61,7 @@ class StepTest:
             loop = ClosedLoop(env, task, controller, params)
             return loop.record(jax.random.key(0), self._steps)
 
-        self._fly = jax.jit(jax.vmap(fly, (None, 0)))
+        self._fly = jit_to_run_once(jax.vmap(fly, (None, 0)))
 
     def fly(self, params: PyTree, steps: Sequence[PitchStep]) -> list[Flight]:
         samples = np.arange(round(DEFAULT_FLIGHT_S / self._dt_s))

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from envs_jax.resets import LazyResets
 from jaxrl_flight.policy.controller import Controller
 from jaxrl_flight.types import PyTree
 
@@ -65,7 +66,8 @@ class ClosedLoop(NamedTuple):
         memory, action = self.controller.step(
             self.controller_params, rollout.memory, rollout.observation
         )
-        observation, env_state, reward, terminated, truncated, info = self.env.step(
+        step = self.env.step_on if isinstance(self.env, LazyResets) else self.env.step
+        observation, env_state, reward, terminated, truncated, info = step(
             jax.random.fold_in(rollout.key, before.length),
             rollout.env_state,
             action,

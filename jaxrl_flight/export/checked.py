@@ -87,7 +87,12 @@ def compare(policy: FlatPolicy, exported: Runner, observations: np.ndarray) -> A
 def _met(policy: FlatPolicy, traced: TracedEnv) -> np.ndarray:
     loop = ClosedLoop(traced.env, traced.params, policy.controller, policy.params)
     keys = jax.random.split(stream_key(jax.random.key(0), Stream.HELD_OUT), EPISODES)
-    seen = jax.jit(jax.vmap(lambda key: loop.record(key, STEPS)[1]["final_observation"]))(keys)
+    episodes, infos = jax.jit(jax.vmap(lambda key: loop.record(key, STEPS)))(keys)
+    # After its end, an episode's own observations are shown again.
+    steps = np.arange(STEPS) % np.asarray(episodes.length)[:, None]
+    seen = jax.tree.map(
+        lambda leaf: leaf[np.arange(EPISODES)[:, None], steps], infos["final_observation"]
+    )
     rows = policy.flattened(jax.tree.map(jnp.concatenate, seen))
     return rows.reshape(EPISODES, STEPS, -1).swapaxes(0, 1)
 

@@ -11,6 +11,7 @@ from envs_jax.linear.env import Linear
 from envs_jax.settings import InputError, Settings
 from envs_jax.settings.awake import AwakeSettings
 from envs_jax.settings.b747 import B747Settings
+from jaxrl_flight.compiling import jit_to_run_often
 from jaxrl_flight.config import Config
 from jaxrl_flight.evaluation.rollouts import Episode
 from jaxrl_flight.evaluation.scoring import play_on_host, play_traced
@@ -124,7 +125,7 @@ def _player(
 ) -> Callable[[PyTree, jax.Array | None], Episode]:
     if isinstance(environment, TracedEnv):
         key = stream_key(jax.random.key(0), Stream.HELD_OUT)
-        return jax.jit(
+        return jit_to_run_often(
             lambda params, weights: play_traced(
                 environment.for_task(weights), run.controller, params, key, episodes
             )

@@ -12,7 +12,7 @@ from jax.experimental.multihost_utils import broadcast_one_to_all
 from jax.sharding import NamedSharding, PartitionSpec
 
 from envs_jax import InputError
-from jaxrl_flight.runs.errors import RunFailed
+from jaxrl_flight.runs.errors import ProcessLost
 from jaxrl_flight.runs.program import TracedProgram, on_device
 from jaxrl_flight.runs.setup import Setup
 from jaxrl_flight.training.environments import TracedEnv
@@ -93,16 +93,12 @@ def leading() -> Iterator[None]:
     lost = False
     try:
         yield
-    except RunFailed as error:
-        lost = isinstance(error, ProcessLost)
+    except ProcessLost:
+        lost = True
         raise
     finally:
         if jax.process_count() > 1 and not lost:
             _announce(Call.STOP)
-
-
-class ProcessLost(RunFailed):
-    pass
 
 
 @contextmanager

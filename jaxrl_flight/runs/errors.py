@@ -11,3 +11,7 @@ class RunInterrupted(Exception):
     def __init__(self, signal_number: int, env_steps: int) -> None:
         super().__init__(f"Stopped and saved at step {env_steps:,}")
         self.signal_number = signal_number
+
+
+class ProcessLost(RunFailed):
+    """Another process of the same run has ended, or cannot be reached."""

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 
+from jaxrl_flight.compiling import jit_to_run_often, jit_to_run_once
 from jaxrl_flight.evaluation.rollouts import Episode
 from jaxrl_flight.evaluation.scoring import play_traced, scored_in
-from jaxrl_flight.runs.compiling import jit_to_run_often, jit_to_run_once
 from jaxrl_flight.runs.errors import RunFailed
 from jaxrl_flight.runs.setup import Setup
 from jaxrl_flight.training.collector import Collector
@@ -99,7 +99,9 @@ class TracedProgram(Program):
 
         self.layout = Layout.of(self.config)
         self._evaluate = jit_to_run_often(jax.vmap(evaluate))
-        self._advance = jit_to_run_often(self.layout.spread(loop), donate_argnums=0)
+        self._advance = jit_to_run_often(
+            self.layout.spread(loop), donate_argnums=0, out_shardings=self.layout.shardings
+        )
 
     def compile(self) -> None:
         shapes = self.state_shapes()

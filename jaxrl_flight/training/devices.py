@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -63,16 +64,19 @@ class Layout:
         learner = LearnerState._make((shared, by_env, by_time_and_env, shared, shared))
         return TrainState._make((PartitionSpec(), shared, learner, by_env, shared, shared))
 
+    @property
+    def shardings(self) -> Any:
+        if self.mesh.size == 1:
+            return jax.sharding.SingleDeviceSharding(self.mesh.devices.item())
+        return jax.tree.map(partial(NamedSharding, self.mesh), self.specs)
+
     def placed(self, state: TrainState) -> TrainState:
         """Arrays are moved where they are not there yet. Shapes are only marked."""
 
-        def place(spec: PartitionSpec, part: PyTree) -> PyTree:
-            sharding: Any = NamedSharding(self.mesh, spec)
-            if self.mesh.size == 1:
-                sharding = jax.sharding.SingleDeviceSharding(self.mesh.devices.item())
+        def place(sharding: jax.sharding.Sharding, part: PyTree) -> PyTree:
             return jax.tree.map(lambda leaf: _placed(leaf, sharding), part)
 
-        return jax.tree.map(place, self.specs, state)
+        return jax.tree.map(place, self.shardings, state)
 
     def spread(self, loop: Loop) -> Callable[[TrainState, jax.Array, Inputs], TrainState]:
         """`loop.advance`, for a state as `placed` leaves it."""
@@ -91,6 +95,8 @@ class Layout:
 def across_devices(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
     """As `jax.jit(jax.vmap(function))`, with the leading axis spread over the devices.
 
+    Each device gets a copy of the whole result, so return no more than you need.
+
     Example:
         >>> sweep = across_devices(lambda key, rate: train(key, {"learning_rate": rate}))
         >>> states, metrics = sweep(jax.random.split(key, 8), jnp.geomspace(1e-4, 1e-2, 8))
@@ -102,6 +108,9 @@ def across_devices(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         mapped = jax.shard_map(
             jax.vmap(function), mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False
         )
-        return mapped(*arguments)
+        # Indexing a spread array outside jit makes the devices meet, and CPUs can deadlock there.
+        return jax.lax.with_sharding_constraint(
+            mapped(*arguments), NamedSharding(mesh, PartitionSpec())
+        )
 
     return jax.jit(spread)

@@ -286,7 +286,7 @@ class Learner:
             warming_up=(rounds == 0) & (self.config.run.init_from is None),
             offline=iteration < plan.offline_iterations,
             task=self.tasks.for_agent(state.task, decisions) if self.tasks and state.task else None,
-            mean=self.shard.mean,
+            mean=jax.tree_util.Partial(self.shard.mean),
         )
 
 

@@ -35,7 +35,7 @@ TRACED_CHANGES = {
     "warmup_action_scale": 0.1,
     "exploration_noise_std": 0.3,
     "reward_clip": 1e-3,
-    "caps_spatial_weight": 10.0,
+    "caps_spatial_weight": 1.0,
     "caps_temporal_weight": 10.0,
     "caps_noise_std": 1.0,
     "huber_threshold": 0.01,

@@ -14,7 +14,7 @@ from tests.support import identical, leaves, tiny, tiny_on
 
 @pytest.fixture(scope="module")
 def program():
-    return program_for(tiny(num_seeds=2))
+    return program_for(tiny(num_seeds=2), devices=2)
 
 
 @pytest.fixture(scope="module")
@@ -30,12 +30,15 @@ def assert_same_run(driver, path, whole):
         assert identical(*(jf.load(run, seed_index=index).params for run in (path, whole[1])))
 
 
-def test_two_interruptions_change_nothing_and_compile_nothing(program, whole, tmp_path):
-    for steps in (8, 90):
-        with pytest.raises(RunInterrupted):
-            drive(program, tmp_path, stop_after=steps)
-    assert_same_run(drive(program, tmp_path), tmp_path, whole)
-    assert program._advance._cache_size() == 1
+def test_two_interruptions_change_nothing_and_compile_nothing(program, whole, tmp_path, caplog):
+    with jax.log_compiles():
+        for steps in (8, 90):
+            with pytest.raises(RunInterrupted):
+                drive(program, tmp_path, stop_after=steps)
+        assert_same_run(drive(program, tmp_path), tmp_path, whole)
+        assert "Compiling jit(advance)" not in caplog.text
+        drive(program_for(tiny(num_seeds=2, seed=5), devices=2), tmp_path / "another program")
+    assert caplog.text.count("Compiling jit(advance)") == 1
 
 
 def test_a_crash_between_saves_leaves_no_gap_or_repeat(program, whole, tmp_path):
@@ -47,7 +50,7 @@ def test_a_crash_between_saves_leaves_no_gap_or_repeat(program, whole, tmp_path)
 
 
 def test_an_extended_run_equals_a_longer_one(program, whole, tmp_path):
-    drive(program_for(tiny(num_seeds=2, total_steps=56)), tmp_path)
+    drive(program_for(tiny(num_seeds=2, total_steps=56), devices=2), tmp_path)
     assert identical(drive(program, tmp_path).state, whole[0].state)
     metrics, expected = (pd.read_csv(path / "metrics.csv") for path in (tmp_path, whole[1]))
     assert metrics[metrics.env_steps != 56].reset_index(drop=True).equals(expected)

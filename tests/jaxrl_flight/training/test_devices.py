@@ -7,6 +7,7 @@ import pytest
 from jax.sharding import Mesh, PartitionSpec
 
 import jaxrl_flight as jf
+from jaxrl_flight.agents.optimiser import Trainable
 from jaxrl_flight.cli.processes import cpu_devices_for
 from jaxrl_flight.training.learner import Learner
 from jaxrl_flight.training.loop import default_hyper
@@ -37,7 +38,13 @@ def test_two_halves_of_a_batch_give_the_gradients_of_the_whole(name, shape):
     state, _ = agent.init(KEY, ctx.hyper)
 
     def updated(shard):
-        return lambda batch: agent.update(state, batch, KEY, ctx._replace(mean=shard.mean))[0]
+        def update(batch):
+            after, _ = agent.update(state, batch, KEY, ctx._replace(mean=shard.mean))
+            moments = [part.moments.mu for part in after if isinstance(part, Trainable)]
+            assert moments
+            return moments, getattr(after, "value_offset", None)
+
+        return update
 
     halves = jax.shard_map(
         updated(Shard(2)),
@@ -55,7 +62,7 @@ def test_two_halves_of_a_batch_give_the_gradients_of_the_whole(name, shape):
 @pytest.mark.parametrize("num_envs", [1, 4])
 def test_a_split_learner_stays_one_learner_and_counts_each_step_once(num_envs, tmp_path):
     settings = tiny_on("tests.probes:Probe", num_envs=num_envs, learner_devices=2, eval_every=200)
-    state = drive(program_for(settings), tmp_path).state
+    state = drive(program_for(settings, devices=2), tmp_path).state
     for leaf in jax.tree.leaves(state.learner.learned):
         first, second = (np.asarray(shard.data) for shard in leaf.addressable_shards)
         np.testing.assert_array_equal(first, second)
@@ -75,7 +82,10 @@ def test_seeds_and_sweeps_spread_over_devices():
     assert len(jax.tree.leaves(both)[0].devices()) == 2
     for spread, alone in zip(leaves(both), leaves(jax.jit(learned)(KEY, rates[1])), strict=True):
         np.testing.assert_allclose(spread[1], alone, atol=1e-4)
-    assert program_for(tiny_on("tests.probes:Echo", num_seeds=4)).layout.mesh.shape["seeds"] == 2
+    assert (
+        program_for(tiny_on("tests.probes:Echo", num_seeds=4), devices=2).layout.mesh.shape["seeds"]
+        == 2
+    )
 
 
 @pytest.mark.parametrize(

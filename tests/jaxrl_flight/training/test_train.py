@@ -62,7 +62,7 @@ def test_several_seeds_write_their_replays_in_place():
     state = jax.eval_shape(init, jax.random.split(KEY, 3), train.inputs)
     compiled = jax.jit(advance, donate_argnums=0).lower(state, 9, train.inputs).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < size_in_bytes(state.learner.replay) / 100
-    assert re.search(r"f32\[3,250000,4,7\]\S* dynamic-update-slice", compiled.as_text())
+    assert re.search(r"f32\[3,250000,4,10\]\S* dynamic-update-slice", compiled.as_text())
 
 
 def test_an_untraced_setting_is_refused(train):
@@ -71,6 +71,6 @@ def test_an_untraced_setting_is_refused(train):
 
 
 def test_a_replay_that_cannot_fit_is_refused_with_its_size():
-    # 7 + 7 observations, an action and a reward of four bytes each, and two flags.
-    with pytest.raises(jf.InputError, match="replay takes 66,000,000,000,000 bytes"):
+    # 10 + 10 observations, an action and a reward of four bytes each, and two flags.
+    with pytest.raises(jf.InputError, match="replay takes 90,000,000,000,000 bytes"):
         jf.make_train(tiny(agent={"replay_capacity": 10**12}))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 SAC_BATCH, SAC_RATE, SAC_WARMUP = 256, 1e-3, 500
-SAC_STEPS = {64: 12_000, 256: 6000}
+SAC_STEPS = {64: 7000, 256: 4000}
 SOLVED_RETURN, SOLVE_EVERY, SOLVE_LIMIT, EPISODES = -200, 500, 40_000, 50
 FIRST_LOOK = 1500
 # For the time to that return.

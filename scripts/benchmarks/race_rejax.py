@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 import jax
-import jobs
+import races
 import rejax
 from rejax.evaluate import evaluate
 
@@ -13,7 +13,7 @@ def _without_evaluation(algorithm: Any) -> Any:
     return algorithm.replace(eval_callback=lambda *_: (), skip_initial_evaluation=True)
 
 
-def _score(algorithm: Any, state: Any, episodes: int = jobs.EPISODES) -> jax.Array:
+def _score(algorithm: Any, state: Any, episodes: int = races.EPISODES) -> jax.Array:
     """rejax's own evaluation, which samples actions."""
     act, key = algorithm.make_act(state), jax.random.PRNGKey(1)
     steps = algorithm.env_params.max_steps_in_episode
@@ -25,8 +25,8 @@ def _measure(algorithm: Any, keys: jax.Array, work: int) -> dict[str, float]:
     train, score = (
         jax.vmap(f) if keys.ndim > 1 else f for f in (train, partial(_score, algorithm))
     )
-    compiled, compile_s = jobs.timed(lambda: jax.jit(train).lower(keys).compile())
-    (state, _), seconds = jobs.timed(lambda: jax.block_until_ready(compiled(keys)))
+    compiled, compile_s = races.timed(lambda: jax.jit(train).lower(keys).compile())
+    (state, _), seconds = races.timed(lambda: jax.block_until_ready(compiled(keys)))
     return {
         "per_s": work / seconds,
         "compile_s": compile_s,
@@ -40,9 +40,9 @@ def _sac(steps: int, width: int, **changes: Any) -> Any:
         "hidden_layer_sizes": (width, width),
         "total_timesteps": steps,
         "eval_freq": steps,
-        "batch_size": jobs.SAC_BATCH,
-        "learning_rate": jobs.SAC_RATE,
-        "fill_buffer": jobs.SAC_WARMUP,
+        "batch_size": races.SAC_BATCH,
+        "learning_rate": races.SAC_RATE,
+        "fill_buffer": races.SAC_WARMUP,
         # Its draw takes time in proportion to the capacity, so this is the least that will do.
         "buffer_size": steps,
     }
@@ -50,12 +50,12 @@ def _sac(steps: int, width: int, **changes: Any) -> Any:
 
 
 def sac(width: int, seed: int) -> dict[str, float]:
-    steps = jobs.SAC_STEPS[width]
-    return _measure(_sac(steps, width), jax.random.PRNGKey(seed), steps - jobs.SAC_WARMUP)
+    steps = races.SAC_STEPS[width]
+    return _measure(_sac(steps, width), jax.random.PRNGKey(seed), steps - races.SAC_WARMUP)
 
 
 def solve(seed: int) -> dict[str, float]:
-    algorithm = _sac(jobs.SOLVE_EVERY, 64, buffer_size=8000, **jobs.QUICKEST["rejax"])
+    algorithm = _sac(races.SOLVE_EVERY, 64, buffer_size=8000, **races.QUICKEST["rejax"])
 
     @jax.jit
     def stretch(state: Any) -> Any:
@@ -65,18 +65,18 @@ def solve(seed: int) -> dict[str, float]:
     # With the types that it will have afterwards, so that it compiles once.
     state = jax.jit(algorithm.init_state)(jax.random.PRNGKey(seed))
     state = jax.tree.map(lambda leaf: leaf.astype(leaf.dtype), state)
-    for _ in range(jobs.SOLVE_LIMIT // jobs.SOLVE_EVERY):
+    for _ in range(races.SOLVE_LIMIT // races.SOLVE_EVERY):
         state, reached = stretch(state)
-        if reached >= jobs.SOLVED_RETURN:
+        if reached >= races.SOLVED_RETURN:
             break
     return {"reached": reached}
 
 
 def ppo(name: str, seed: int) -> dict[str, float]:
-    job = jobs.PPO[name]
+    job = races.PPO[name]
     algorithm = rejax.PPO.create(
         env=job["env"].replace(":", "/"),
-        env_params={"backend": jobs.BRAX_BACKEND} if ":" in job["env"] else {},
+        env_params={"backend": races.BRAX_BACKEND} if ":" in job["env"] else {},
         agent_kwargs={"activation": "relu"},
         total_timesteps=job["total"],
         eval_freq=job["total"],
@@ -94,8 +94,8 @@ def ppo(name: str, seed: int) -> dict[str, float]:
     return _measure(algorithm, keys, job["seeds"] * job["total"])
 
 
-jobs.serve(
-    {f"sac-{width}": partial(sac, width) for width in jobs.SAC_STEPS}
-    | {name: partial(ppo, name) for name in jobs.PPO}
+races.serve(
+    {f"sac-{width}": partial(sac, width) for width in races.SAC_STEPS}
+    | {name: partial(ppo, name) for name in races.PPO}
     | {"solve": solve}
 )

@@ -4,7 +4,7 @@ import tempfile
 
 import numpy as np
 import torch
-from jobs import B747_ENVS, B747_STEPS, serve, timed
+from races import B747_ENVS, B747_STEPS, serve, timed
 from tensoraerospace.agent import DSAC
 from tensoraerospace.envs.b747 import ImprovedB747Env
 from tensoraerospace.envs.b747_vec_torch import ImprovedB747VecEnvTorch

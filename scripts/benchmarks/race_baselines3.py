@@ -5,7 +5,7 @@ import sys
 from functools import partial
 from typing import Any
 
-import jobs
+import races
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
@@ -15,9 +15,9 @@ FIRST_UPDATES = 10
 
 def _sac(width: int, seed: int, **changes: Any) -> Any:
     settings = {
-        "batch_size": jobs.SAC_BATCH,
-        "learning_rate": jobs.SAC_RATE,
-        "learning_starts": jobs.SAC_WARMUP,
+        "batch_size": races.SAC_BATCH,
+        "learning_rate": races.SAC_RATE,
+        "learning_starts": races.SAC_WARMUP,
         "policy_kwargs": {"net_arch": [width, width]},
         "seed": seed,
     }
@@ -26,28 +26,28 @@ def _sac(width: int, seed: int, **changes: Any) -> Any:
 
 def _score(model: Any) -> float:
     return evaluate_policy(
-        model, make_vec_env("Pendulum-v1", jobs.EPISODES, seed=1), jobs.EPISODES
+        model, make_vec_env("Pendulum-v1", races.EPISODES, seed=1), races.EPISODES
     )[0]
 
 
 def sac(width: int, seed: int) -> dict[str, float]:
-    model, first = _sac(width, seed), jobs.SAC_WARMUP + FIRST_UPDATES
-    _, compile_s = jobs.timed(lambda: model.learn(first))
-    rest = jobs.SAC_STEPS[width] - first
-    _, seconds = jobs.timed(lambda: model.learn(rest, reset_num_timesteps=False))
+    model, first = _sac(width, seed), races.SAC_WARMUP + FIRST_UPDATES
+    _, compile_s = races.timed(lambda: model.learn(first))
+    rest = races.SAC_STEPS[width] - first
+    _, seconds = races.timed(lambda: model.learn(rest, reset_num_timesteps=False))
     return {"per_s": rest / seconds, "compile_s": compile_s, "reached": _score(model)}
 
 
 def solve(seed: int) -> dict[str, float]:
-    model = _sac(64, seed, **jobs.QUICKEST[LIBRARY])
-    while model.num_timesteps < jobs.SOLVE_LIMIT:
-        model.learn(jobs.SOLVE_EVERY, reset_num_timesteps=False)
+    model = _sac(64, seed, **races.QUICKEST[LIBRARY])
+    while model.num_timesteps < races.SOLVE_LIMIT:
+        model.learn(races.SOLVE_EVERY, reset_num_timesteps=False)
         if (
-            model.num_timesteps > jobs.FIRST_LOOK
-            and (reached := _score(model)) >= jobs.SOLVED_RETURN
+            model.num_timesteps > races.FIRST_LOOK
+            and (reached := _score(model)) >= races.SOLVED_RETURN
         ):
             break
     return {"reached": reached}
 
 
-jobs.serve({f"sac-{width}": partial(sac, width) for width in jobs.SAC_STEPS} | {"solve": solve})
+races.serve({f"sac-{width}": partial(sac, width) for width in races.SAC_STEPS} | {"solve": solve})

@@ -1,0 +1,54 @@
+"""Our own compiled programs, as the benchmarks time them."""
+
+import time
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+import envs_jax
+import jaxrl_flight as jf
+from jaxrl_flight.compiling import jit_to_run_often
+from jaxrl_flight.runs.program import TracedProgram
+from jaxrl_flight.runs.setup import Setup
+from jaxrl_flight.training.environments import open_traced
+from jaxrl_flight.training.loop import TrainState
+
+
+def program_for(**settings: Any) -> TracedProgram:
+    """The one that the command line runs."""
+    config = jf.Config(**settings)
+    traced = open_traced(config)
+    return TracedProgram(Setup.prepare(config, traced.spaces), traced)
+
+
+def compile_and_train(program: TracedProgram) -> tuple[TrainState, float, float]:
+    """The last state, and the seconds that each of the two took."""
+    started = time.perf_counter()
+    program.compile()
+    state, _ = jax.block_until_ready(program.advance(program.initial_state(), 0))
+    compiled = time.perf_counter()
+    state, _ = jax.block_until_ready(program.advance(state, program.config.plan.total_iterations))
+    return state, compiled - started, time.perf_counter() - compiled
+
+
+def b747_rollouts(num_envs: int, steps: int, seed: int = 0) -> tuple[Any, jax.Array, int]:
+    """TensorAeroSpace's task under a fixed law, with resets: a function, its keys, its steps."""
+    env, params = envs_jax.make(
+        "b747", dt=0.02, observation="tensoraerospace", reward_mode="step_response"
+    )
+
+    def fly(key: jax.Array) -> jax.Array:
+        def step(carried: Any, index: jax.Array) -> Any:
+            (observation, state), total = carried
+            action, step_key = (
+                2 * observation[1] - 10 * observation[0],
+                jax.random.fold_in(key, index),
+            )
+            observation, state, reward, *_ = env.step(step_key, state, action, params)
+            return ((observation, state), total + reward), None
+
+        return jax.lax.scan(step, (env.reset(key, params), jnp.zeros(())), jnp.arange(steps))[0][1]
+
+    rollouts = jit_to_run_often(jf.across_devices(fly))
+    return rollouts, jax.random.split(jax.random.key(seed), num_envs), num_envs * steps
