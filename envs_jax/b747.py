@@ -157,6 +157,7 @@ def _reward(mode: str, dt_s: float) -> Reward:
             tolerance=floats([math.radians(0.1)]),
             worst_error=floats([2 * PITCH_LIMIT_RAD]),
             rate_weight_s=0.1,
+            unit_error=floats([2.5 * DEGREE]),
         )
     return TensorAeroSpaceReward(
         PITCH_LIMIT_RAD, PITCH_RATE_SCALE_RAD_PER_S, dt_s, step_response=mode == "step_response"

@@ -8,6 +8,8 @@ from flax import struct
 
 from envs_jax.tracking.plant import product
 
+MOST_UNITS = 8.0
+
 
 class Signals(NamedTuple):
     """One step as a reward sees it. Outputs are in the plant's units, commands in [-1, 1]."""
@@ -37,18 +39,20 @@ class Reward(Protocol):
 
 
 class PrecisionReward(struct.PyTreeNode):
-    """A cost in [0, 1] that grows with the logarithm of the tracking error.
+    """A cost that grows with the logarithm of the tracking error, and with the error itself.
 
-        d = √(e² + (T·ė)²)        r = −min(1, ln(1 + d/tolerance) / ln(1 + worst/tolerance))
+        d = √(e² + (T·ė)²)
+        r = −min(1, ln(1 + d/tolerance) / ln(1 + worst/tolerance)) − min(8, |e| / unit)
 
-    Halving the error earns about the same at 0.1° as at 5°, so the last hundredths of a degree
-    are learned too. The rate term makes flying through the reference cost more than stopping
+    The logarithm keeps the last hundredths of a degree worth learning, and the second term makes
+    a large step worth hurrying. The rate makes flying through the reference cost more than stopping
     on it. Nothing hidden enters, such as an earlier peak, so a critic can predict it.
     """
 
     tolerance: jax.Array
     worst_error: jax.Array
     rate_weight_s: float
+    unit_error: jax.Array
 
     def initial_memory(self) -> None:
         return None
@@ -57,11 +61,12 @@ class PrecisionReward(struct.PyTreeNode):
         error_rate = signals.output_rate - signals.reference_rate
         distance = jnp.hypot(signals.error, self.rate_weight_s * error_rate)
         cost = jnp.log1p(distance / self.tolerance) / jnp.log1p(self.worst_error / self.tolerance)
-        return None, -jnp.mean(jnp.minimum(cost, 1.0)), {}
+        units = jnp.minimum(jnp.abs(signals.error) / self.unit_error, MOST_UNITS)
+        return None, -jnp.mean(jnp.minimum(cost, 1.0) + units), {}
 
     def on_failure(self, steps_left: jax.Array) -> jax.Array:
         # Worse than any way of flying on, however the rest is discounted: a crash never pays.
-        return -100.0 - steps_left
+        return -100.0 - (1 + MOST_UNITS) * steps_left
 
 
 class CostToGoReward(struct.PyTreeNode):

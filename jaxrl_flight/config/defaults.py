@@ -49,7 +49,7 @@ _SOFT_ON_B747 = _ON_B747 | {
     "decay_updates": 16_000,
     "alpha": 0.05,
     "target_entropy_scale": 2.0,
-    "caps_spatial_weight": 10.0,
+    "caps_spatial_weight": 20.0,
     "caps_temporal_weight": 0.3,
     "huber_threshold": 0.1,
 }
@@ -132,6 +132,7 @@ FOR_ENV: dict[str, dict[str, Any]] = {
             "model_error": 0.3,
             "sensor_noise": 0.001,
             "fault_share": 0.5,
+            "fault_lost_rate": 0.2,
         }
     },
     "linear": {

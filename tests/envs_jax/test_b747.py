@@ -72,16 +72,16 @@ def test_elevator_keeps_to_its_rate_and_travel():
     np.testing.assert_allclose(np.degrees(info["actuator"][:, 0]), expected_deg, rtol=1e-5)
 
 
-def test_default_reward_is_the_logarithmic_cost():
+def test_default_reward_is_the_documented_cost():
     rewards, _ = fly([0], reference_signal=np.radians([2, 2]))
-    assert rewards[0] == pytest.approx(-np.log(1 + 2 / 0.1) / np.log(1 + 40 / 0.1))
+    assert rewards[0] == pytest.approx(-np.log(1 + 2 / 0.1) / np.log(1 + 40 / 0.1) - 2 / 2.5)
 
 
 def test_a_crash_never_pays_under_the_default_reward():
     out_of_reach = np.radians([-60])
     flown, _ = fly(np.zeros(800), reference_signal=out_of_reach)
     crashed, info = fly(np.full(800, -1), reference_signal=out_of_reach)
-    assert info["terminated"][-1] and crashed.sum() < flown.sum() == -799
+    assert info["terminated"][-1] and crashed.sum() < flown.sum() == -9 * 799
 
 
 def test_observations_hold_no_clock_and_no_preview():
