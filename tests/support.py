@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -42,6 +43,11 @@ def tiny_on(env, name="sac", **changes):
     """As `tiny`, for another environment, with no action held."""
     settings = tiny(agent={"name": name, "action_hold": 1}) | {"env": env}
     return overlay(settings, changes)
+
+
+def quickly(**variables):
+    """The environment for a command that compiles for far longer than it runs."""
+    return os.environ | {"JAX_DISABLE_MOST_OPTIMIZATIONS": "1"} | variables
 
 
 def code_blocks(page, language):

@@ -93,10 +93,14 @@ def run(contender: str, job: str, seed: int, folder: Path) -> Figures:
         return {"whole_s": UPSTREAM_UPDATES / run(contender, "dsac", seed, folder)["per_s"]}
     environment, command = CONTENDERS[contender]
     python, (script, *rest) = python_of(environment, folder), command.split()
-    without_cache = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    variables = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    if contender == OURS and job != "solve":
+        # As the command line would, for many seeds or for learner_devices.
+        cores = len(os.sched_getaffinity(0))
+        variables["JAX_NUM_CPU_DEVICES"] = str(max(n for n in (1, 2, 4) if n <= cores))
     started_s = time.time()
     printed = subprocess.check_output(
-        [python, HERE / script, job, str(seed), *rest], text=True, env=without_cache
+        [python, HERE / script, job, str(seed), *rest], text=True, env=variables
     )
     figures = json.loads(printed.splitlines()[-1])
     return figures | {"whole_s": figures.pop("ended_at_s") - started_s}

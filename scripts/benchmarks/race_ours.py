@@ -1,6 +1,5 @@
 """jaxrl-flight, through the program that its command line runs."""
 
-import os
 from functools import partial
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 import races
 from programs import b747_rollouts, compile_and_train, program_for
 
-DEVICES = max(count for count in (1, 2, 4) if count <= len(os.sched_getaffinity(0)))
+DEVICES = jax.device_count()
 CONSTANT_RATE = {"final_rate_share": 1.0}
 SAC = CONSTANT_RATE | {
     "name": "sac",
@@ -90,7 +89,6 @@ def ppo(name: str, seed: int) -> dict[str, float]:
     return measure(work, agent=agent, env=env, seed=seed * job["seeds"], **sizes)
 
 
-jax.config.update("jax_num_cpu_devices", DEVICES)
 races.serve(
     {f"sac-{width}": partial(sac, width) for width in races.SAC_STEPS}
     | {name: partial(ppo, name) for name in races.PPO}

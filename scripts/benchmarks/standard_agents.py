@@ -45,7 +45,12 @@ def b747() -> Iterator[tuple[Any, ...]]:
     for agent in ("dsac", "sac", "ppo"):
         yield row(run := launched(agent, "b747"), "return", returns(run), 1)
         steps = [one["quick_start"] for one in of_seeds(run.summary["pitch_steps"])]
-        for measure, digits in (("return", 2), ("overshoot_percent", 2), ("static_error_deg", 3)):
+        for measure, digits in (
+            ("return", 2),
+            ("overshoot_percent", 2),
+            ("static_error_deg", 3),
+            ("chatter", 3),
+        ):
             values = [float("inf") if one[measure] is None else one[measure] for one in steps]
             yield row(run, f"5° step: {measure}", values, digits)
 

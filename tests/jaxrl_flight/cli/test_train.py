@@ -15,7 +15,7 @@ import jaxrl_flight as jf
 from jaxrl_flight.cli import main
 from jaxrl_flight.cli.flags import parse_settings
 from jaxrl_flight.runs.folder import RunFolder
-from tests.support import ROOT, tiny_on
+from tests.support import ROOT, quickly, tiny_on
 
 LEARNS = True
 TRAIN = [sys.executable, ROOT / "scripts" / "train.py"]
@@ -112,7 +112,7 @@ def test_a_signal_saves_and_says_how_to_resume(stop):
     Path("run.toml").write_text(tomli_w.dumps(settings))
     command = [*TRAIN, "--config", "run.toml", "--out", "my run"]
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=quickly()
     ) as run:
         next(line for line in run.stdout if "left" in line)
         run.send_signal(stop)

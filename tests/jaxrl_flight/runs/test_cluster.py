@@ -1,4 +1,3 @@
-import os
 import socket
 import subprocess
 import sys
@@ -10,7 +9,7 @@ import pandas as pd
 import tomli_w
 
 import jaxrl_flight as jf
-from tests.support import ROOT, tiny_on
+from tests.support import ROOT, quickly, tiny_on
 
 
 @contextmanager
@@ -26,7 +25,7 @@ def two_processes(*flags):
                 subprocess.Popen(
                     [*command, "--num-processes", "2", "--process-id", str(index)],
                     cwd=folder,
-                    env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"},
+                    env=quickly(JAX_NUM_CPU_DEVICES="1"),
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
                     text=True,
