@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from envs_jax.settings import InputError
+from envs_jax.user_files import reading
 
 
 def read_arrays(
@@ -15,17 +16,12 @@ def read_arrays(
 ) -> dict[str, np.ndarray]:
     """The arrays whose names are `wanted`. Nothing is unpickled."""
     try:
-        with zipfile.ZipFile(path) as packed:
+        with reading(path, max_bytes), zipfile.ZipFile(path) as packed:
             if sum(entry.file_size for entry in packed.infolist()) > max_bytes:
                 raise InputError(f"{path} unpacks to more than the limit of {max_bytes:,} bytes")
-        with np.load(path, allow_pickle=False) as archive:
-            return {
-                name: _plain(path, name, archive, text_too)
-                for name in archive.files
-                if wanted(name)
-            }
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
+            with np.load(path, allow_pickle=False) as archive:
+                names = filter(wanted, archive.files)
+                return {name: _plain(path, name, archive, text_too) for name in names}
     except (zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise InputError(f"{path} is not a whole NPZ file: {error}") from None
 

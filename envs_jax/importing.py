@@ -32,6 +32,5 @@ def import_extra(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise InputError(
-            f"{error.name} is not installed. In the clone of jaxrl-flight, run: "
-            f'pip install ".[{extra}]"'
+            f'{error.name} is not installed. Run: pip install "jaxrl-flight[{extra}]"'
         ) from None

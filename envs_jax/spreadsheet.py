@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from envs_jax.settings import InputError
+from envs_jax.user_files import reading
 
 Layout = tuple[int, str]
 
@@ -23,9 +24,7 @@ def read_cells(
     """
     title_lines = 0
     try:
-        if path.stat().st_size > max_bytes:
-            raise InputError(f"{path} is larger than the limit of {max_bytes:,} bytes")
-        with path.open(encoding="utf-8-sig") as file:
+        with reading(path, max_bytes), path.open(encoding="utf-8-sig") as file:
             title_lines, separator = find_layout(file)
             file.seek(0)
             for _ in range(title_lines):
@@ -34,10 +33,6 @@ def read_cells(
             cells = pd.read_csv(
                 file, sep=separator, header=None, dtype=str, na_filter=False, skip_blank_lines=False
             )
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as CSV UTF-8") from None
     except (pd.errors.ParserError, csv.Error) as error:
         reason = str(error).strip().rpartition("error: ")[2]
         reason = re.sub(r"line (\d+)", lambda at: f"row {int(at[1]) + title_lines}", reason)

@@ -19,7 +19,6 @@ from jaxrl_flight.runs.loggers import check_installed, open_loggers
 from jaxrl_flight.runs.program import Program, TracedProgram
 from jaxrl_flight.runs.setup import Setup, may_interrupt, open_environment, spaces_of
 from jaxrl_flight.runs.signals import stop_requests
-from jaxrl_flight.runs.trained_run import checkpoint_slots
 from jaxrl_flight.training.collector import Collector
 from jaxrl_flight.training.environments import TracedEnv, open_traced
 from jaxrl_flight.training.loop import Loop
@@ -58,13 +57,16 @@ def make_train(config: Config | Mapping[str, Any], env: Any = None) -> Train:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What `run_training` returns."""
+
     path: Path
     """The run folder."""
     assessment: Assessment | None
-    """None where that would have cost a machine's steps, or where evaluation is off."""
+    """The held-out `scores`. None where they would cost a machine's steps, or evaluation is off."""
     divergences: list[str]
     """A sentence for each seed that diverged while others finished."""
     machine_counts: dict[str, int]
+    """The steps, resets and bad readings of a host environment."""
 
 
 def run_training(
@@ -92,21 +94,30 @@ def run_training(
 
 
 def follow_training(config: Config | Mapping[str, Any], resumed: str | Path | None = None) -> None:
-    """What every process but the first calls, after `jax.distributed.initialize`, while that one
-    calls `run_training`. It writes nothing."""
-    config, folder = _as_config(config), resumed and RunFolder.existing(resumed)
-    config = folder.with_own_files(config) if folder else config
+    """Do one process's share of a run over several. This writes nothing.
+
+    After `jax.distributed.initialize`, the first process calls `run_training` and all others this.
+
+    Args:
+        config: The same as the first process has.
+        resumed: The run folder, if the first process resumes it.
+    """
+    config, saved = _as_config(config), None
+    if resumed:
+        config, saved = _to_resume(config, RunFolder.existing(resumed))
     traced = open_traced(config)
-    saved = folder if folder and checkpoint_slots(folder)["latest"].exists() else None
     ClusterProgram(Setup.prepare(config, traced.spaces, saved), traced).follow()
 
 
+def _to_resume(config: Config, folder: RunFolder) -> tuple[Config, RunFolder | None]:
+    """The config with the folder's copies of its files, and the folder if it has saved a state."""
+    return folder.with_own_files(config), folder if folder.checkpoints["latest"].exists() else None
+
+
 def _run(config: Config, out: str | Path | None, resume: bool, watch: Watcher) -> Outcome:
-    folder, resuming = None, False
+    folder = saved = None
     if resume:
-        folder = RunFolder.existing(out or "")
-        resuming = checkpoint_slots(folder)["latest"].exists()
-        config = folder.with_own_files(config)
+        config, saved = _to_resume(config, folder := RunFolder.existing(out or ""))
     elif out is not None:
         folder = RunFolder(Path(out).expanduser())
         folder.check_unused()
@@ -114,7 +125,7 @@ def _run(config: Config, out: str | Path | None, resume: bool, watch: Watcher) -
 
     signals: list[int] = []
     with open_environment(config, config.run.num_envs, signals) as environment:
-        setup = Setup.prepare(config, spaces_of(environment), folder if resuming else None)
+        setup = Setup.prepare(config, spaces_of(environment), saved)
         program: Program = (
             (ClusterProgram if jax.process_count() > 1 else TracedProgram)(setup, environment)
             if isinstance(environment, TracedEnv)

@@ -16,6 +16,7 @@ State = TypeVar("State")
 Network = Any
 Hyper = Mapping[str, jax.Array]
 Metrics = dict[str, jax.Array]
+_ON_ONE_DEVICE = jax.tree_util.Partial(lambda values: values)
 
 
 class ObservationPart(NamedTuple):
@@ -148,9 +149,13 @@ class Context(NamedTuple):
     """The batch is logged data, and the environment has not been stepped yet."""
     task: Any = None
     """A `Task`, in a sequence of them or for an agent that needs features."""
-    mean: Callable[[PyTree], PyTree] = jax.tree_util.Partial(lambda values: values)
+    mean: Callable[[PyTree], PyTree] = _ON_ONE_DEVICE
     """Over the devices that share the batch. Whatever an update changes must go through it, as
     gradients do in `Trainable.descend`."""
+
+    def averaged(self) -> "Context":
+        """For work on values that have been through `mean` already."""
+        return self._replace(mean=_ON_ONE_DEVICE)
 
 
 class UpdateInfo(NamedTuple):

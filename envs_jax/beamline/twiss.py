@@ -8,6 +8,7 @@ import pandas as pd
 from envs_jax.beamline.line import Device
 from envs_jax.importing import import_extra
 from envs_jax.settings import InputError
+from envs_jax.user_files import reading
 
 MAX_BYTES = 2**28
 
@@ -46,13 +47,10 @@ def twiss_devices(path: Path, plane: str) -> tuple[list[Device], list[Device]]:
 def _read(path: Path) -> pd.DataFrame:
     tfs = import_extra("tfs", "twiss")
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes")
-        table = tfs.read(path)
+        with reading(path, MAX_BYTES):
+            table = tfs.read(path)
     except InputError:
         raise
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
     except Exception as error:  # tfs-pandas lets through whatever its parsing meets
         raise InputError(
             f"{path} is not a TFS file as MAD-X writes it, with @ lines, then a * line of names "

@@ -93,20 +93,16 @@ def build(settings: LinearSettings) -> tuple[Linear, TrackingParams]:
     usual_dt_s, _ = _sampling(LinearSettings(), model, time_s)
     horizon = min(round(EPISODE * time_s / usual_dt_s), MAX_HORIZON)
     drawn = model.drawn(settings.model_error, DRAWN_MODELS)
-    trackers = [
-        Tracker.of(
-            Point._make((*one, drawn.sample_s)), model.input_limits, commands, usual_dt_s, horizon
-        )
-        for one in zip(*drawn[:4], strict=True)
-    ]
+
+    def tracker(point: Point) -> Tracker:
+        return Tracker.of(point, model.input_limits, commands, usual_dt_s, horizon)
+
+    trackers = [tracker(point) for point in model.points]
     # Those of the model as it is given, so that a policy's scales do not follow model_error.
-    sizes = np.max(
-        [
-            Tracker.of(point, model.input_limits, commands, usual_dt_s, horizon).state_sizes
-            for point in model.points
-        ],
-        axis=0,
-    )
+    sizes = np.max([one.state_sizes for one in trackers], axis=0)
+    if settings.model_error:
+        matrices = zip(*drawn[:4], strict=True)
+        trackers = [tracker(Point._make((*one, drawn.sample_s))) for one in matrices]
     scales = Scales(commands, time_s, np.where(sizes > 0, sizes, 1))
     params = TrackingParams(
         max_steps_in_episode=steps,

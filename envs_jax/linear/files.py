@@ -11,7 +11,7 @@ import scipy.sparse
 
 from envs_jax.archives import read_arrays
 from envs_jax.settings import InputError
-from envs_jax.toml_files import read_toml
+from envs_jax.user_files import read_toml, reading
 
 MAX_FILE_BYTES = 64 * 2**20
 MATLAB_LINE = "[A,B,C,D,Ts] = ssdata(sys); save('plant.mat','A','B','C','D','Ts','-v7')"
@@ -22,12 +22,8 @@ def read_plant_file(path: Path, known: Collection[str]) -> dict[str, Any]:
     readers = {".toml": _read_toml, ".npz": _read_npz, ".mat": _read_mat}
     if path.suffix.lower() not in readers:
         raise InputError(f"{path}: a plant's file should end in .toml, .npz or .mat")
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes")
+    with reading(path, MAX_FILE_BYTES):
         return readers[path.suffix.lower()](path, {name.lower() for name in known})
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
 
 
 def _read_toml(path: Path, known: Collection[str]) -> dict[str, Any]:

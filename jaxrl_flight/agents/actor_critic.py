@@ -13,6 +13,7 @@ from jaxrl_flight.agents.optimiser import Trainable
 from jaxrl_flight.config.agents.base import check_untouched
 from jaxrl_flight.config.agents.standard import PolicyGradientSettings
 from jaxrl_flight.losses.policy_gradient import generalised_advantages
+from jaxrl_flight.networks.actor import LOG_STD_RANGE
 from jaxrl_flight.networks.mlp import Mlp
 from jaxrl_flight.types import Batch, Context, Hyper, Metrics, Network, PyTree, Spaces, UpdateInfo
 
@@ -175,6 +176,10 @@ class ActorCritic:
             state.actor.params, rows, key, ctx.hyper
         )
         actor = state.actor.descend(gradients, ctx.hyper.get("actor_learning_rate", rate), ctx)
+        if not self.spaces.discrete:
+            # Where tanh is flat, nothing else stops the entropy bonus from raising it for ever.
+            log_std = jnp.clip(actor.params.log_std, *LOG_STD_RANGE)
+            actor = actor._replace(params=actor.params._replace(log_std=log_std))
         return state._replace(actor=actor, critic=critic), metrics | {"critic_loss": loss}
 
     def _actor_loss(

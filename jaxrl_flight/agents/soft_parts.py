@@ -45,7 +45,7 @@ class SoftState(NamedTuple):
         rate, log_alpha = ctx.hyper["learning_rate"], self.log_alpha
         # Devices that share the batch meet once for both.
         gradients, excess_entropy = ctx.mean((gradients, excess_entropy))
-        ctx = ctx._replace(mean=Context._field_defaults["mean"])
+        ctx = ctx.averaged()
         if log_alpha is not None:
             log_alpha = log_alpha.descend(excess_entropy, rate, ctx)
             floored = jnp.maximum(log_alpha.params, jnp.log(ctx.hyper["min_alpha"]))

@@ -40,13 +40,12 @@ def print_plan(config: Config, folder: RunFolder, device_name: str) -> None:
     if isinstance(config.agent, ReplaySettings):
         warmup = f", {config.agent.warmup_steps:,} of them warm-up"
         replay = f"; replay of {plan.replay_capacity:,}"
-    updates_per_transition = plan.updates_per_round / plan.round_iterations / plan.num_envs
     lines = [
         f"{config.agent_name} on {config.env_name}, {seeds}, {device_name}, in {folder.path}",
         f"  {run.total_steps:,} steps{warmup}; "
         f"num_envs {plan.num_envs:,}; action hold {plan.action_hold}",
         f"  {plan.updates(plan.total_iterations):,} updates of batch {plan.batch_size:,}, "
-        f"{updates_per_transition:.3g} for each transition{replay}",
+        f"{plan.updates_per_transition:.3g} for each transition{replay}",
         f"  {reporting} every {run.eval_every:,} steps; whole state saved every {run.save_every:,}",
     ]
     if run.steps_per_task:

@@ -8,7 +8,7 @@ import tomli_w
 
 from envs_jax.registry import ENVIRONMENTS
 from envs_jax.settings import InputError
-from envs_jax.toml_files import read_toml
+from envs_jax.user_files import read_toml
 
 # Room for a recorded reference of half a million samples.
 MAX_FILE_BYTES = 16 * 2**20

@@ -7,8 +7,9 @@ from envs_jax.settings import InputError
 from jaxrl_flight.config.agents.base import AgentSettings, ReplaySettings, RolloutSettings
 from jaxrl_flight.config.run import RunSettings
 
-# The compiled loop counts iterations and updates in int32. Steps are counted on the host.
-MAX_COUNT = 2**31 - 1
+# The compiled loop counts iterations and updates in int32, and looks a little ahead of them. Steps
+# are counted on the host.
+MAX_COUNT = 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Plan:
     @property
     def steps_per_iteration(self) -> int:
         return self.num_envs * self.action_hold
+
+    @property
+    def updates_per_transition(self) -> float:
+        return self.updates_per_round / self.round_iterations / self.num_envs
 
     def env_steps(self, iterations: int) -> int:
         """Environment steps per seed after so many iterations."""

@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from envs_jax.settings import InputError, Settings, check_fields
-from envs_jax.toml_files import read_toml
+from envs_jax.user_files import read_toml
 
 MAX_BYTES = 2**20
 

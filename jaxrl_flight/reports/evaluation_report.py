@@ -20,7 +20,7 @@ from jaxrl_flight.reports.tables import TextTable
 from jaxrl_flight.runs.folder import RunFolder
 from jaxrl_flight.runs.setup import open_environment_for
 from jaxrl_flight.runs.stored_state import EarlierRun
-from jaxrl_flight.runs.trained_run import TrainedRun, checkpoint_slots, open_checkpoint
+from jaxrl_flight.runs.trained_run import TrainedRun
 from jaxrl_flight.training.environments import TracedEnv, open_traced
 
 
@@ -116,11 +116,8 @@ def _robustness(
 
 def _forecasts(run: TrainedRun, folder: RunFolder, traced: TracedEnv) -> Forecasts | None:
     """Of the first sound seed. Only the latest checkpoint holds critics."""
-    if (
-        not hasattr(run.controller.agent, "forecast")
-        or not checkpoint_slots(folder)["latest"].exists()
-    ):
+    if not hasattr(run.controller.agent, "forecast") or not folder.checkpoints["latest"].exists():
         return None
-    latest = EarlierRun(folder.path, *open_checkpoint(folder, "latest"))
+    latest = EarlierRun.open(folder.path)
     learned = jax.tree.map(lambda leaf: leaf[0], latest.learned(latest.learner))
     return check_forecasts(latest.learner, learned, traced)

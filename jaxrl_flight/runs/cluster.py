@@ -13,8 +13,9 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from envs_jax import InputError
 from jaxrl_flight.runs.errors import ProcessLost
-from jaxrl_flight.runs.program import TracedProgram, on_device
+from jaxrl_flight.runs.program import TracedProgram
 from jaxrl_flight.runs.setup import Setup
+from jaxrl_flight.training.devices import on_device
 from jaxrl_flight.training.environments import TracedEnv
 from jaxrl_flight.training.loop import TrainState
 from jaxrl_flight.types import PyTree

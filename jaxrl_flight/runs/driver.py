@@ -10,9 +10,10 @@ import numpy as np
 
 from jaxrl_flight.runs.errors import RunFailed, RunInterrupted
 from jaxrl_flight.runs.folder import RunFolder
-from jaxrl_flight.runs.program import Program, on_device
+from jaxrl_flight.runs.program import Program
 from jaxrl_flight.runs.store import RunStore
 from jaxrl_flight.runs.trained_run import TrainedRun
+from jaxrl_flight.training.devices import on_device
 from jaxrl_flight.training.machine import MachineFailed
 
 # Short enough to answer Ctrl-C promptly. Where chunks end changes no result.

@@ -14,6 +14,8 @@ import filelock
 from envs_jax import InputError
 from jaxrl_flight.config import Config
 from jaxrl_flight.config.files import as_toml, read_config_file
+from jaxrl_flight.runs.checkpoints import CheckpointSlot
+from jaxrl_flight.runs.writing import replacing, write_whole
 
 DEFAULT_PARENT = Path("runs")
 CONTENTS = (
@@ -39,7 +41,7 @@ class RunFolder:
     @classmethod
     def existing(cls, path: str | Path) -> Self:
         folder = cls(Path(path).expanduser())
-        if not folder.config_file.is_file() and not folder.checkpoints.is_dir():
+        if not folder.config_file.is_file() and not (folder.path / "checkpoints").is_dir():
             raise InputError(f"{path} is not a run folder: it has no config.toml or checkpoints")
         return folder
 
@@ -72,8 +74,8 @@ class RunFolder:
         return self.path / "summary.json"
 
     @property
-    def checkpoints(self) -> Path:
-        return self.path / "checkpoints"
+    def checkpoints(self) -> dict[str, CheckpointSlot]:
+        return {one: CheckpointSlot(self.path / "checkpoints" / one) for one in ("best", "latest")}
 
     def new_evaluation(self) -> Path:
         """The first name that no report has taken."""
@@ -94,8 +96,8 @@ class RunFolder:
             taken = [name for name in CONTENTS if (self.path / name).exists()]
         if taken:
             raise InputError(
-                f"{self.path} already holds {taken[0]}, and a run is never overwritten. "
-                "Choose another --out, or go on with that run by --resume"
+                f"{self.path} already holds {taken[0]}, and a run is never overwritten. Choose "
+                "another --out" + ", or go on with that run by --resume" * self.config_file.exists()
             )
 
     @contextmanager
@@ -114,6 +116,8 @@ class RunFolder:
             lock.release()
 
     def read_config(self) -> Config:
+        if (latest := self.checkpoints["latest"]).exists():
+            latest.read_about()  # a later release's settings would only be called unknown
         return Config(**read_config_file(self.config_file))
 
     def write_config(self, config: Config) -> None:
@@ -144,19 +148,6 @@ class RunFolder:
 def name_for(config: Config) -> str:
     """The agent and the environment, as the name of a folder."""
     return "-".join(re.findall(r"\w+", f"{config.agent_name} {config.env_name}"))
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write, which then replaces `path`: a kill leaves the old file or the new."""
-    partial = path.with_name(f".{path.name}.partial")
-    yield partial
-    partial.replace(path)
-
-
-def write_whole(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
 
 
 @contextmanager

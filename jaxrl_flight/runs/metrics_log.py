@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from jaxrl_flight.runs.folder import write_whole
+from jaxrl_flight.runs.writing import writing
 
 
 class MetricsLog:
@@ -14,15 +14,15 @@ class MetricsLog:
 
     def __init__(self, path: Path, rows_to_keep: int) -> None:
         self.path = path
-        lines = []
-        if rows_to_keep and path.exists():
-            with path.open(encoding="utf-8") as file:
-                lines = list(itertools.islice(file, 1 + rows_to_keep))
-        write_whole(path, "".join(lines))
+        # Cutting it short takes no room on the disk, as writing it anew would.
+        with writing(path), path.open("a+b") as file:
+            file.seek(0)
+            lines = list(itertools.islice(file, 1 + rows_to_keep if rows_to_keep else 0))
+            file.truncate(sum(map(len, lines)))
         self.rows = max(0, len(lines) - 1)
 
     def append(self, rows: Sequence[Mapping[str, float]]) -> None:
-        with self.path.open("a", encoding="utf-8", newline="") as file:
+        with writing(self.path), self.path.open("a", encoding="utf-8", newline="") as file:
             writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
             if file.tell() == 0:
                 writer.writeheader()

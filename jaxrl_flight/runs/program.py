@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,23 +15,13 @@ from jaxrl_flight.evaluation.scoring import play_traced, scored_in
 from jaxrl_flight.runs.errors import RunFailed
 from jaxrl_flight.runs.setup import Setup
 from jaxrl_flight.training.collector import Collector
-from jaxrl_flight.training.devices import Layout
+from jaxrl_flight.training.devices import Layout, on_device
 from jaxrl_flight.training.environments import TracedEnv
 from jaxrl_flight.training.keys import Stream, stream_key
 from jaxrl_flight.training.learner import Inputs
 from jaxrl_flight.training.loop import SEED_AXES, Loop, Pieces, TrainState
 from jaxrl_flight.training.tasks import TaskState
 from jaxrl_flight.types import PyTree
-
-
-def on_device(tree: PyTree) -> PyTree:
-    """Placed as a restored state is. Any other placement would compile the loop again."""
-    return jax.device_put(tree, jax.local_devices()[0])
-
-
-def shapes_on_device(tree: PyTree) -> PyTree:
-    sharding = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
-    return jax.tree.map(lambda leaf: leaf.update(sharding=sharding), tree)
 
 
 class Program(ABC):
@@ -104,23 +95,24 @@ class TracedProgram(Program):
         )
 
     def compile(self) -> None:
-        shapes = self.state_shapes()
-        state, for_evaluation = (
-            self.layout.placed(shapes),
-            shapes_on_device(self._to_evaluate(shapes)),
-        )
-        lowered = [self._advance.lower(state, np.int32(0), self.setup.inputs)]
-        lowered.append(self._init.lower(self.seeds, self.setup.inputs))
+        shapes, inputs = self.state_shapes(), self.setup.inputs
+        calls: list[tuple[Any, ...]] = [
+            (self._init, self.seeds, inputs),
+            (self._advance, self.layout.placed(shapes), np.int32(0), inputs),
+        ]
         if self.config.run.eval_episodes:
-            lowered.append(self._evaluate.lower(*for_evaluation))
+            calls.insert(1, (self._evaluate, *self._to_evaluate(shapes)))
+        # Tracing holds one core, so the small programs compile on the others meanwhile.
         with ThreadPoolExecutor() as pool:
-            list(pool.map(lambda one: one.compile(), lowered))
+            compiling = [pool.submit(one.lower(*arguments).compile) for one, *arguments in calls]
+        for one in compiling:
+            one.result()
 
     def advance(self, state: TrainState, until: int) -> tuple[TrainState, None]:
         return self._advance(self.layout.placed(state), np.int32(until), self.setup.inputs), None
 
     def evaluate(self, state: TrainState) -> Episode:
-        return jax.device_get(self._evaluate(*on_device(self._to_evaluate(state))))
+        return jax.device_get(self._evaluate(*self._to_evaluate(state)))
 
     def _to_evaluate(self, state: TrainState) -> PyTree:
-        return self.pieces.policy_params(state), state.key, state.learner.task
+        return on_device((self.pieces.policy_params(state), state.key, state.learner.task))

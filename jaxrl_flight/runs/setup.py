@@ -16,7 +16,7 @@ from jaxrl_flight.runs.data.files import read_table
 from jaxrl_flight.runs.data.table import Table
 from jaxrl_flight.runs.folder import RunFolder
 from jaxrl_flight.runs.stored_state import EarlierRun
-from jaxrl_flight.runs.trained_run import TrainedRun, open_checkpoint, state_shapes
+from jaxrl_flight.runs.trained_run import TrainedRun, state_shapes
 from jaxrl_flight.training.environments import TracedEnv, check_same_spaces, open_traced
 from jaxrl_flight.training.learned import Learned
 from jaxrl_flight.training.learner import Inputs, Learner
@@ -76,24 +76,23 @@ class Setup:
     @classmethod
     def prepare(cls, config: Config, spaces: Spaces, resumed: RunFolder | None = None) -> Self:
         run = config.run
-        # What was learned through one filter means nothing through another.
-        earlier = resumed.path if resumed else run.init_from
-        if earlier:
-            *_, before = open_checkpoint(RunFolder.existing(earlier), "latest")
-            check_same_spaces(before.spaces, spaces, earlier, config.env_name)
-            spaces = replace(spaces, filter=before.spaces.filter)
+        earlier = None
+        if source := resumed.path if resumed else run.init_from:
+            earlier = EarlierRun.open(source).fitting(spaces, config.env_name)
+            # What was learned through one filter means nothing through another.
+            spaces = replace(spaces, filter=earlier.learner.spaces.filter)
         learner = Learner.build(config, spaces)
         shapes = state_shapes(learner)
         check_fits(shapes, config)
-        inputs, table, start = Inputs(default_hyper(config)), None, None
+        inputs, table = Inputs(default_hyper(config)), None
         if run.data is not None:
             if jax.tree.leaves(shapes.replay.extras):
                 raise InputError(f"{config.agent_name} learns from extras, which --data lacks")
             if Path(run.data).is_dir():
-                table = EarlierRun.open(run.data, learner).transitions(config)
+                logged = EarlierRun.open(run.data).fitting(spaces, config.env_name)
+                table = logged.transitions(config)
             else:
                 table = read_table(Path(run.data))
             inputs = inputs._replace(data=table.as_transitions(spaces, config.plan.action_hold))
-        if run.init_from is not None and not resumed:
-            start = EarlierRun.open(run.init_from, learner).learned(learner)
+        start = earlier.learned(learner) if earlier and not resumed else None
         return cls(learner, inputs, table, start)

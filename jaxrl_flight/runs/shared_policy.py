@@ -13,6 +13,7 @@ from envs_jax import InputError
 from envs_jax.archives import read_arrays
 from jaxrl_flight.config import Config
 from jaxrl_flight.config.defaults import NOT_INHERITED
+from jaxrl_flight.runs.checkpoints import check_version
 from jaxrl_flight.runs.policies import SeedPolicies
 from jaxrl_flight.runs.trained_run import TrainedRun
 from jaxrl_flight.training.learner import Learner
@@ -52,15 +53,12 @@ def read_shared(about_file: Path, arrays_file: Path, source: str) -> TrainedRun:
     """The files may be a stranger's. The agent's name is only looked up in the registry."""
     try:
         stored = json.loads(about_file.read_bytes())
-        version = stored["format_version"]
-        about = _About(**stored) if version == FORMAT_VERSION else None
+        check_version(source, stored["format_version"], FORMAT_VERSION)
+        about = _About(**stored)
+    except InputError:
+        raise
     except (ValueError, KeyError, TypeError):
         raise InputError(f"the {ABOUT_FILE} of {source} is not that of a policy") from None
-    if about is None:
-        raise InputError(
-            f"{source} has format version {version!r:.20}, and this jaxrl-flight reads version "
-            f"{FORMAT_VERSION}. Upgrade jaxrl-flight"
-        )
     config = Config(agent=about.agent, env=about.env_name, seed=about.seed, num_tasks=None)
     learner = Learner.build(config, about.spaces)
     learned = jax.eval_shape(learner.first_learned, jax.random.key(0), default_hyper(config))[0]

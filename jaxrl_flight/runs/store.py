@@ -18,7 +18,6 @@ from jaxrl_flight.runs.metrics_log import MetricsLog
 from jaxrl_flight.runs.policies import SeedPolicies
 from jaxrl_flight.runs.program import Program
 from jaxrl_flight.runs.stored_state import as_items, read_state, replay_as_table
-from jaxrl_flight.runs.trained_run import checkpoint_slots
 from jaxrl_flight.training.loop import TrainState
 from jaxrl_flight.types import PyTree
 
@@ -27,16 +26,23 @@ class RunStore:
     """Takes up where the folder's latest checkpoint left off. The caller holds its lock."""
 
     def __init__(self, program: Program, folder: RunFolder) -> None:
-        self._program, self._folder, self._slots = program, folder, checkpoint_slots(folder)
+        self._program, self._folder, self._slots = program, folder, folder.checkpoints
         config, latest = program.config, self._slots["latest"]
         about = latest.read_about() if latest.exists() else {}
         self._resumed: TrainState | None = None
+        # Before anything is written, since they may be unreadable.
         if about:
             _check_resumable(config, about)
-            # Before anything is written, since it may be unreadable.
             self._resumed = read_state(latest, program.state_shapes())
-            folder.summary_file.unlink(missing_ok=True)  # it stands for a finished run
-        else:
+        shapes = program.pieces.policy_params(program.state_shapes())
+        self.policies = {
+            name: SeedPolicies.read(slot, shapes)
+            if slot.exists()
+            else SeedPolicies.none_yet(shapes)
+            for name, slot in self._slots.items()
+        }
+
+        if not about:
             folder.keep_copies(config)
             if program.setup.data is not None:
                 write_table(program.setup.data, folder.data_file)
@@ -45,13 +51,8 @@ class RunStore:
         self.reported_at: int = about.get("reported_at", 0)
         """The iteration of the last rows in metrics.csv."""
         self._log = MetricsLog(folder.metrics_file, about.get("metric_rows", 0))
-        shapes = program.pieces.policy_params(program.state_shapes())
-        self.policies = {
-            name: SeedPolicies.read(slot, shapes)
-            if slot.exists()
-            else SeedPolicies.none_yet(shapes)
-            for name, slot in self._slots.items()
-        }
+        if self.reported_at < config.plan.total_iterations:
+            folder.summary_file.unlink(missing_ok=True)  # it stands for a finished run
 
     @property
     def has_checkpoint(self) -> bool:
@@ -84,10 +85,11 @@ class RunStore:
 
     def save_latest(self, state: TrainState) -> None:
         """A seed that has diverged keeps the policy that it had."""
-        self._save("latest", state, _sound(state), -np.inf, **as_items(self._program.whole(state)))
         if not self._chooses_best:
-            # With nothing to choose by, the newest policy stands for the best.
+            # With nothing to choose by, the newest policy stands for the best. It goes first,
+            # since a resume repeats only what came after the latest checkpoint.
             self._save("best", state, _sound(state), -np.inf)
+        self._save("latest", state, _sound(state), -np.inf, **as_items(self._program.whole(state)))
 
     def save_transitions(self, state: TrainState) -> None:
         """The replay as a file for `--data`. It is worth keeping even if the agent has diverged."""

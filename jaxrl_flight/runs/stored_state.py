@@ -20,7 +20,7 @@ from jaxrl_flight.training.environments import check_same_spaces
 from jaxrl_flight.training.learned import Learned
 from jaxrl_flight.training.learner import Learner, LearnerState
 from jaxrl_flight.training.loop import TrainState
-from jaxrl_flight.types import PyTree, Transition
+from jaxrl_flight.types import PyTree, Spaces, Transition
 
 
 def as_items(state: TrainState) -> dict[str, PyTree]:
@@ -65,11 +65,13 @@ class EarlierRun:
     learner: Learner
 
     @classmethod
-    def open(cls, path: str, new: Learner) -> Self:
+    def open(cls, path: str | Path) -> Self:
         folder = RunFolder.existing(path)
-        slot, about, learner = open_checkpoint(folder, "latest")
-        check_same_spaces(learner.spaces, new.spaces, folder.path, new.config.env_name)
-        return cls(folder.path, slot, about, learner)
+        return cls(folder.path, *open_checkpoint(folder, "latest"))
+
+    def fitting(self, spaces: Spaces, env_name: str) -> Self:
+        check_same_spaces(self.learner.spaces, spaces, self.path, env_name)
+        return self
 
     @property
     def sound_seeds(self) -> np.ndarray:

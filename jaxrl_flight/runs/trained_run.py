@@ -20,13 +20,9 @@ from jaxrl_flight.training.tasks import Tasks
 from jaxrl_flight.types import PyTree, Spaces
 
 
-def checkpoint_slots(folder: RunFolder) -> dict[str, CheckpointSlot]:
-    return {name: CheckpointSlot(folder.checkpoints / name) for name in ("best", "latest")}
-
-
 def open_checkpoint(folder: RunFolder, name: str) -> tuple[CheckpointSlot, dict[str, Any], Learner]:
     """A checkpoint, what it says about itself, and the learner that wrote it."""
-    slots = checkpoint_slots(folder)
+    slots = folder.checkpoints
     slot = look_up("checkpoint", name, slots)
     if not slot.exists():
         others = "".join(f"; it has {other!r}" for other in slots if slots[other].exists())

@@ -33,6 +33,12 @@ def _placed(leaf: Any, sharding: jax.sharding.Sharding) -> Any:
     return jax.make_array_from_callback(leaf.shape, sharding, leaf.__getitem__) if is_copy else leaf
 
 
+def on_device(tree: PyTree) -> PyTree:
+    """Arrays or shapes, placed as a restored state is. Anywhere else, they would compile anew."""
+    sharding = jax.sharding.SingleDeviceSharding(jax.local_devices()[0])
+    return jax.tree.map(lambda leaf: _placed(leaf, sharding), tree)
+
+
 @dataclass(frozen=True)
 class Layout:
     """A state has the same shapes on any mesh, so checkpoints know nothing of devices."""

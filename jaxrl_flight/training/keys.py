@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import jax
 
+from jaxrl_flight.training.shard import Shard
+
 
 class Stream(IntEnum):
     INIT = 0
@@ -30,7 +32,7 @@ class IterationKeys(NamedTuple):
     start_task: jax.Array
 
 
-def iteration_keys(seed_key: jax.Array, iteration: jax.Array) -> IterationKeys:
+def iteration_keys(seed_key: jax.Array, iteration: jax.Array, shard: Shard) -> IterationKeys:
     """They depend on the iteration alone, so chunks, evaluations and resumes change no result."""
     key = jax.random.fold_in(stream_key(seed_key, Stream.TRAINING), iteration)
-    return IterationKeys(*jax.random.split(key, len(IterationKeys._fields)))
+    return IterationKeys(*jax.random.split(shard.own_key(key), len(IterationKeys._fields)))

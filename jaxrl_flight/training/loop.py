@@ -85,7 +85,7 @@ class Pieces:
         return noting_divergence(state, all_finite(metrics), state.iteration)
 
     def _keys(self, state: TrainState) -> IterationKeys:
-        return iteration_keys(self.learner.shard.of_envs.own_key(state.key), state.iteration)
+        return iteration_keys(state.key, state.iteration, self.learner.shard.of_envs)
 
     def end_episodes(self, state: TrainState) -> TrainState:
         """Note that the environments are about to be reset from outside."""

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from optuna.trial import FrozenTrial, TrialState
 
 from jaxrl_flight.reports.plots import AGENT_COLOUR, BASELINE_COLOUR, DOTS_PER_INCH
-from jaxrl_flight.runs.folder import write_whole
+from jaxrl_flight.runs.writing import write_whole
 
 STATE_WORDS = {
     TrialState.COMPLETE: "complete",

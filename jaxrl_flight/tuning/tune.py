@@ -18,7 +18,8 @@ from jaxrl_flight.config.files import as_toml, read_config_file
 from jaxrl_flight.config.layers import flattened
 from jaxrl_flight.config.search import SEARCH_TABLE, Space
 from jaxrl_flight.runs.errors import RunFailed
-from jaxrl_flight.runs.folder import RunFolder, write_whole
+from jaxrl_flight.runs.folder import RunFolder
+from jaxrl_flight.runs.writing import write_whole
 from jaxrl_flight.tuning.records import write_records
 from jaxrl_flight.tuning.study import SharedStudy, quietly
 from jaxrl_flight.tuning.trials import Trainer

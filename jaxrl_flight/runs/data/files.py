@@ -5,7 +5,7 @@ from pathlib import Path
 from jaxrl_flight.runs.data.csv_format import read_csv, write_csv
 from jaxrl_flight.runs.data.npz_format import read_npz, write_npz
 from jaxrl_flight.runs.data.table import Table
-from jaxrl_flight.runs.folder import replacing
+from jaxrl_flight.runs.writing import replacing
 
 WRITERS = {".npz": write_npz, ".csv": write_csv}
 
