@@ -1,6 +1,7 @@
 import os
 import tempfile
 
+import hypothesis
 import pytest
 
 # Compilation is most of the suite's time, and these halve it.
@@ -8,6 +9,12 @@ QUICK_COMPILER = (
     "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
     "--xla_backend_optimization_level=1"
 )
+
+# The same examples every time. An example's first call compiles, so there is no deadline.
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40
+)
+hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):

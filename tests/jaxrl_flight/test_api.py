@@ -105,7 +105,7 @@ def test_loggers_are_never_switched_on_by_the_environment(monkeypatch):
         monkeypatch.setitem(sys.modules, module, None)  # importing it now fails
     settings = tiny_on("tests.probes:Nested")
     jf.run_training(settings, "run")
-    with pytest.raises(jf.InputError, match=r'pip install ".\[wandb\]"'):
+    with pytest.raises(jf.InputError, match=r'pip install "jaxrl-flight\[wandb\]"'):
         jf.run_training(settings | {"loggers": ["wandb"]}, "other")
 
     # The folder alone is enough for the policy: its environment is not imported.

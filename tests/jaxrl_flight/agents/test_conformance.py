@@ -11,8 +11,11 @@ import numpy as np
 import pytest
 
 import jaxrl_flight as jf
+from jaxrl_flight.config.plan import MAX_COUNT
 from jaxrl_flight.config.registry import all_agents
+from jaxrl_flight.networks.actor import LOG_STD_RANGE
 from jaxrl_flight.policy.normaliser import standardise
+from jaxrl_flight.training.devices import on_device
 from tests.driving import drive, program_for
 from tests.support import documented_agents, identical
 
@@ -107,9 +110,62 @@ def test_the_functions_are_pure_under_jit_and_vmap(trained):
     (first, second), (_, second_again) = advanced([0, 1]), advanced([1, 1])
     assert identical(second, second_again) and not identical(first, second)
 
-    def one_seed(key):
-        inputs = program.setup.inputs
-        return program.pieces.advance(program.pieces.init(key, inputs), until, inputs)
+    inputs = program.setup.inputs
+    assert not program._advance.trace(state, np.int32(0), inputs).jaxpr.effects
+    with jax.checking_leaks():  # the first state's shapes come from `act` and `update` too
+        jax.eval_shape(lambda key: program.pieces.init(key, inputs), jax.random.key(0))
 
-    with jax.checking_leaks():
-        assert not jax.make_jaxpr(one_seed)(jax.random.key(0)).effects
+
+def one_round_on(program, state, **changes):
+    """From a copy of the state, through at least one update."""
+    start = on_device(jax.tree.map(np.array, state._replace(key=None, **changes)))
+    until = int(start.iteration) + program.config.plan.round_iterations
+    return program.advance(start._replace(key=jnp.copy(state.key)), until)[0]
+
+
+def test_environments_seeds_and_steps_explore_differently(trained):
+    program, _ = trained
+    state, met = program.initial_state(), []
+    same = np.zeros_like(state.collector.observation) + np.eye(3, dtype=np.float32)[2]
+    for until in (1, 2):
+        collector = state.collector._replace(observation=on_device(same))
+        state, _ = program.advance(state._replace(collector=collector), until)
+        row = (until - 1) % program.config.plan.replay_rows
+        met += np.array(state.learner.replay.action)[:, row].reshape(2, -1).tolist()
+    assert all(len(set(actions)) > 1 for actions in met) and len({*map(tuple, met)}) == 4
+
+
+def test_a_nan_is_noticed_at_once_and_stays_in_its_seed(trained):
+    program, state = trained
+    observation = np.array(state.collector.observation)
+    observation[1, 0, 0] = np.nan
+    after = one_round_on(
+        program, state, collector=state.collector._replace(observation=observation)
+    )
+    assert after.diverged_at.tolist() == [0, int(state.iteration) + 1]
+    assert identical(*(learned_by_seed(one)[0] for one in (after, one_round_on(program, state))))
+
+
+def test_the_clock_can_run_to_its_limit(trained):
+    program, state = trained
+    plan = program.config.plan
+    last = MAX_COUNT // plan.updates_per_round
+    after = one_round_on(program, state, iteration=np.int32(last - plan.round_iterations))
+    assert int(after.iteration) == last and not after.diverged_at.any()
+    assert (after.tally.updates - state.tally.updates).tolist() == [plan.updates_per_round] * 2
+
+
+def test_saturated_networks_stay_finite_and_act_within_bounds(trained):
+    program, state = trained
+    if program.setup.learner.spaces.discrete:
+        pytest.skip("there is no tanh on a discrete action")
+
+    def extreme(path, leaf):
+        name = jax.tree_util.keystr(path)
+        if name.endswith(".log_std"):  # one seed at each bound
+            return np.broadcast_to(np.float32(LOG_STD_RANGE), leaf.shape[::-1]).T
+        return 60 * leaf if name.endswith("['kernel']") else leaf
+
+    learner = jax.tree.map_with_path(extreme, state.learner)
+    after = one_round_on(program, state, learner=learner)
+    assert not after.diverged_at.any() and np.abs(after.learner.replay.action).max() == 1

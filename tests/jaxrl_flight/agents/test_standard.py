@@ -8,6 +8,7 @@ from jaxrl_flight.agents import build_agent
 from jaxrl_flight.agents.dqn import Dqn, DqnState
 from jaxrl_flight.agents.optimiser import Trainable
 from jaxrl_flight.types import Batch, Context, ObservationPart, Spaces
+from tests.probes import Probe
 
 KEY = jax.random.key(0)
 SEEN = (ObservationPart("", (1,)),)
@@ -102,3 +103,11 @@ def test_ppo_learns_on_a_machine_and_leaves_out_bad_readings():
     outcome = jf.run_training({"agent": agent, "env": env, "total_steps": 32})
     assert outcome.machine_counts["bad_readings"] == 2
     assert 0 <= jf.load(outcome.path)([1.0, 1.0]) <= 4
+
+
+def test_the_entropy_bonus_cannot_raise_the_spread_for_ever():
+    agent = {"name": "a2c", "actor_learning_rate": 1.0, "rollout_size": 1, "decay_updates": 400}
+    train = jf.make_train({"agent": agent | {"entropy_weight": 9.0}, "num_envs": 2}, env=Probe())
+    state, metrics = jax.jit(train)(jax.random.key(0))
+    assert not metrics["diverged"].any()
+    assert state.learner.learned.agent.actor.params.log_std.tolist() == [2]

@@ -161,6 +161,8 @@ def test_a_run_ends_with_its_figures_files_and_next_command(finished):
     )
     for name in ("learning_curve.png", "step_response.png"):
         assert (path / name).read_bytes().startswith(b"\x89PNG")
+    ratio = json.loads((path / "summary.json").read_text())["updates_per_transition"]
+    assert ratio == 32 / 4096 and "0.00781 for each transition" in output
     assert shlex.split(output.rpartition("Next:")[2])[1:] == ["evaluate", str(path)]
 
 

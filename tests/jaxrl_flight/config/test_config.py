@@ -4,6 +4,7 @@ from jaxrl_flight import Config, InputError
 from jaxrl_flight.cli.flags import parse_settings
 from jaxrl_flight.config.files import MAX_FILE_BYTES, as_toml, read_config_file
 from jaxrl_flight.config.layers import overlay
+from jaxrl_flight.config.registry import AGENTS
 
 
 def test_defaults_are_the_tuned_ones_with_caps_on():
@@ -21,9 +22,11 @@ def test_the_replay_holds_whole_rows(num_envs, capacity, rounded):
 
 
 @pytest.mark.parametrize("num_envs", [1, 7, 4096])
-def test_the_budget_only_says_when_to_stop(num_envs):
-    short, long = (Config(num_envs=num_envs, total_steps=n).to_dict() for n in (10**6, 10**9))
-    assert 0 <= short.pop("total_steps") - 10**6 < 4 * num_envs
+@pytest.mark.parametrize("agent", list(AGENTS))
+def test_the_budget_only_says_when_to_stop(agent, num_envs):
+    """So no replay, table or other part of the state grows with it."""
+    short, long = (Config(agent, num_envs=num_envs, total_steps=n).to_dict() for n in (2e6, 1e8))
+    assert 0 <= short.pop("total_steps") - 2e6 < 4 * num_envs
     long.pop("total_steps")
     assert short == long
 

@@ -1,6 +1,8 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from jaxrl_flight.losses.distortions import DISTORTIONS
 
@@ -27,3 +29,23 @@ def test_reference_values(name, measure, expected):
 @pytest.mark.parametrize(("name", "measure"), [("cpw", 0.71), ("wang", -0.75)])
 def test_the_ends_stay_put(name, measure):
     assert DISTORTIONS[name](jnp.array([0.0, 1.0]), measure).tolist() == [0, 1]
+
+
+ALL_LEVELS = jnp.linspace(0, 1, 101)
+ALLOWED = {"cvar": st.floats(0.001, 1), "wang": st.floats(-5, 5), "cpw": st.floats(0.28, 10)}
+
+
+@pytest.mark.parametrize("name", ALLOWED)
+@given(data=st.data())
+def test_any_allowed_measure_keeps_levels_in_range_and_in_order(name, data):
+    levels = np.array(DISTORTIONS[name](ALL_LEVELS, data.draw(ALLOWED[name])))
+    assert ((levels >= 0) & (levels <= 1)).all() and (np.diff(levels) > -1e-6).all()
+
+
+@pytest.mark.parametrize(("name", "lowest", "neutral"), [("cvar", 0.001, 1), ("wang", -5, 0)])
+@given(data=st.data())
+def test_a_lower_measure_is_more_cautious_at_every_level(name, lowest, neutral, data):
+    low, high = sorted(data.draw(st.floats(lowest, neutral)) for _ in range(2))
+    levels = [DISTORTIONS[name](ALL_LEVELS, float(measure)) for measure in (low, high, neutral)]
+    assert (np.diff(levels, axis=0) > -1e-6).all()
+    np.testing.assert_allclose(levels[-1], ALL_LEVELS, atol=1e-6)

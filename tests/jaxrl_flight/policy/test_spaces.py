@@ -1,6 +1,9 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces as gym
+from hypothesis import given
+from hypothesis import strategies as st
 
 from jaxrl_flight import InputError
 from jaxrl_flight.policy.spaces import flatten_observation, from_env_units, to_env_units
@@ -32,6 +35,21 @@ def test_actions_map_to_lopsided_bounds_and_back():
     actions = np.float32([[-1, 1], [0, 0.5]])
     assert to_env_units(actions, NESTED).tolist() == [[[0, 3]], [[5, 2]]]
     np.testing.assert_array_equal(from_env_units(np.array([[0, 3], [5, 2]]), NESTED), actions)
+
+
+@given(
+    bounds=st.lists(st.floats(-1e9, 1e9, width=32, allow_subnormal=False), min_size=2, max_size=2),
+    action=st.floats(-3, 3, width=32),
+)
+def test_any_action_lands_in_any_bounds_at_its_share_of_them(bounds, action):
+    (low, high), rounding = sorted(bounds), 4e-7 * max(map(abs, bounds)) + 1e-37
+    spaces = spaces_for(gym.Box(0, 1), gym.Box(low, high))
+    expected = np.interp(action, [-1, 1], [low, high])
+    for xp in (np, jnp):
+        scaled = np.array(to_env_units(xp.array([action], np.float32), spaces, xp), float)
+        assert low <= scaled.item() <= high and abs(scaled.item() - expected) <= rounding
+    back = from_env_units(scaled[None], spaces).item()
+    assert abs(back - np.clip(action, -1, 1)) * (high - low) / 2 <= 2 * rounding
 
 
 def test_discrete_actions_start_where_the_space_does():

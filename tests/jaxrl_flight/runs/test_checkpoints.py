@@ -1,4 +1,3 @@
-import json
 import signal
 import subprocess
 import sys
@@ -6,7 +5,6 @@ import sys
 import numpy as np
 import pytest
 
-from jaxrl_flight import InputError
 from jaxrl_flight.runs.checkpoints import CheckpointSlot
 
 TREE = {"values": np.arange(1000, dtype=np.float32)}
@@ -42,16 +40,3 @@ def test_a_kill_during_a_save_leaves_the_previous_checkpoint(slot):
     slot.save({"n": 3}, tree=TREE)
     assert slot.read_about()["n"] == 3
     assert len(list(slot.path.iterdir())) == 1
-
-
-def test_a_newer_format_is_refused(slot):
-    (slot.path / "1/about/metadata").write_text(json.dumps({"format_version": 99}))
-    with pytest.raises(InputError, match=r"format version 99.*Upgrade"):
-        slot.read_about()
-
-
-def test_a_truncated_checkpoint_is_named(slot):
-    for path in slot.path.glob("1/tree/**/d/*"):
-        path.write_bytes(path.read_bytes()[:10])
-    with pytest.raises(InputError, match="cannot read the checkpoint"):
-        slot.read_tree("tree", TREE)

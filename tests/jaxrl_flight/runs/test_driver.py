@@ -8,6 +8,7 @@ from jaxrl_flight.runs.driver import Driver
 from jaxrl_flight.runs.errors import RunFailed, RunInterrupted
 from jaxrl_flight.runs.folder import RunFolder
 from jaxrl_flight.runs.trained_run import TrainedRun
+from jaxrl_flight.training.devices import on_device
 from tests.driving import drive, program_for
 from tests.support import identical, leaves, tiny, tiny_on
 
@@ -107,3 +108,47 @@ def test_sound_seeds_go_on_when_others_diverge(tmp_path):
     assert latest.env_steps.tolist() == last_good
     assert all(np.isfinite(leaf).all() for leaf in leaves(latest.params))
     assert len(driver.divergences) == np.count_nonzero(diverged_at)
+
+
+@pytest.mark.parametrize(
+    ("num_envs", "asked", "interval"), [(1, 3, 3), (7, 20, 21), (4096, 10_000, 12_288)]
+)
+def test_periodic_work_keeps_its_interval_whatever_the_counters_stride(
+    num_envs, asked, interval, tmp_path
+):
+    agent = {"name": "dqn", "layers": [4], "batch_size": 4, "warmup_steps": 1, "replay_capacity": 9}
+    agent |= {"transitions_per_update": 1, "updates_per_step": 2, "target_update_interval": 5}
+    run = {"total_steps": 4 * interval, "eval_every": asked, "save_every": 2 * asked}
+    env = {"name": "tests.probes:Probe", "discrete": True}
+    program = program_for(dict(run, agent=agent, env=env, num_envs=num_envs, eval_episodes=0))
+
+    state, moved = program.initial_state(), []
+    for iteration in range(12):
+        before = leaves(jax.tree.map(np.array, state.learner.learned.agent.target))
+        state, _ = program.advance(state, iteration + 1)
+        moved += [iteration] * (not identical(before, state.learner.learned.agent.target))
+    assert moved == [update // 2 for update in (0, 5, 10, 15, 20)]
+
+    folder, saved = RunFolder(tmp_path), set()
+    latest = folder.checkpoints["latest"]
+    Driver(program, folder).run(
+        lambda _: latest.exists() and saved.add(latest.read_about()["iteration"])
+    )
+    assert pd.read_csv(folder.metrics_file).env_steps.tolist() == [
+        n * interval for n in (1, 2, 3, 4)
+    ]
+    every = {1: 6, 7: 6, 4096: 5}[num_envs]
+    assert saved == {*range(every, 12, every), 12}
+
+
+def test_steps_past_int32_are_reported_truly(tmp_path):
+    sizes = {"total_steps": 2**32, "eval_every": 2**10, "save_every": 2**40, "eval_episodes": 0}
+    driver = Driver(
+        program_for(
+            tiny_on("tests.probes:Probe", num_envs=256, agent={"updates_per_step": 1}, **sizes)
+        ),
+        RunFolder(tmp_path),
+    )
+    driver.state = driver.state._replace(iteration=on_device(np.int32(2**24 - 6)))
+    driver.run(lambda progress: None)
+    assert pd.read_csv(tmp_path / "metrics.csv").env_steps.tolist() == [2**32 - 1024, 2**32]

@@ -68,6 +68,7 @@ def test_a_split_learner_stays_one_learner_and_counts_each_step_once(num_envs, t
         np.testing.assert_array_equal(first, second)
     assert state.learner.learned.reward_moments.samples == 160 == 5 * state.tally.episodes.number
     assert len(np.unique(state.learner.replay.observation[0, 0, :, 1])) == num_envs
+    assert len(np.unique(state.learner.replay.action[0, 0])) == num_envs
     assert np.isfinite(jf.load(tmp_path)(np.zeros(2))).all()
 
 

@@ -44,9 +44,14 @@ def spy_on(monkeypatch):
     monkeypatch.setitem(AGENTS, "spy", None)
     jf.register_agent("spy", Spy)
 
-    def run(data=None, **agent):
+    def run(data=None, num_envs=2, **agent):
         agent = {"name": "spy", "batch_size": 1000, "updates_per_step": 2, "gamma": 0.5} | agent
-        settings = {"num_envs": 2, "total_steps": 40, "data": data, "agent": agent}
+        settings = {
+            "num_envs": num_envs,
+            "total_steps": 20 * num_envs,
+            "data": data,
+            "agent": agent,
+        }
         return jax.jit(jf.make_train(settings, env=Echo(low=0.0, high=40.0)))(jax.random.key(0))
 
     return run
@@ -90,3 +95,13 @@ def test_any_agent_that_reports_errors_can_be_prioritised(spy_on):
     # By the end beta is nearly 1, so the weights undo that bias.
     assert seen["weighted_time"][-1] == pytest.approx(2, abs=0.05)
     assert seen["weighted_time"][9] > 2.2
+
+
+@pytest.mark.parametrize(("capacity", "rows"), [(1000, 3), (384, 1), (20, 1)])
+def test_a_capacity_that_the_environments_do_not_divide_holds_whole_rows(spy_on, capacity, rows):
+    plain = {"normalise_observations": False, "warmup_steps": 1}
+    state, seen = spy_on(num_envs=384, replay_capacity=capacity, **plain)
+    replay = state.learner.replay
+    assert replay.reward.shape == (rows, 384) and (replay.reward == 30).all()
+    assert seen["reward"].tolist() == pytest.approx([1] * 20)  # an empty slot would pay 0
+    assert len(np.unique(replay.next_observation.reshape(-1, 2), axis=0)) == 384 * rows
