@@ -22,6 +22,7 @@ import numpy as np
 import platformdirs
 from launch import train
 from matplotlib.figure import Figure
+from races import QUICK
 
 HERE = Path(__file__).resolve().parent
 PAGE = HERE.parent.parent / "docs" / "performance.md"
@@ -47,7 +48,12 @@ CONTENDERS = {
     "sbx": ("sbx", "race_baselines3.py sbx"),
     "SB3": ("sbx", "race_baselines3.py stable_baselines3"),
 }
-UPSTREAM_UPDATES = 700
+UPSTREAM_UPDATES, SEARCH_SEED = 700, 100
+# Compiles in about half the time, to code that is slower.
+QUICK_COMPILER = {
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
+    "XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false",
+}
 
 Figures = dict[str, float]
 
@@ -82,7 +88,7 @@ def python_of(environment: str | None, folder: Path) -> Path:
     return python
 
 
-def run(contender: str, job: str, seed: int, folder: Path) -> Figures:
+def run(contender: str, job: str, seed: int, folder: Path, **settings: str) -> Figures:
     if job == "main" and contender == OURS:
         with tempfile.TemporaryDirectory() as out:
             launch = train(
@@ -93,7 +99,7 @@ def run(contender: str, job: str, seed: int, folder: Path) -> Figures:
         return {"whole_s": UPSTREAM_UPDATES / run(contender, "dsac", seed, folder)["per_s"]}
     environment, command = CONTENDERS[contender]
     python, (script, *rest) = python_of(environment, folder), command.split()
-    variables = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+    variables = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"} | settings
     if contender == OURS and job != "solve":
         # As the command line would, for many seeds or for learner_devices.
         cores = len(os.sched_getaffinity(0))
@@ -104,6 +110,15 @@ def run(contender: str, job: str, seed: int, folder: Path) -> Figures:
     )
     figures = json.loads(printed.splitlines()[-1])
     return figures | {"whole_s": figures.pop("ended_at_s") - started_s}
+
+
+def quickest_to_solve(contender: str, folder: Path) -> dict[str, str]:
+    """The environment variables that choose its settings, and its compiler's."""
+    compilers = [{}] if contender == "SB3" else [{}, QUICK_COMPILER]
+    choices = [{"RACE_SETTINGS": str(n)} | one for n in range(len(QUICK)) for one in compilers]
+    times_s = [run(contender, "solve", SEARCH_SEED, folder, **one)["whole_s"] for one in choices]
+    print("search", contender, *(f"{seconds:.1f}" for seconds in times_s), flush=True)
+    return choices[np.argmin(times_s)]
 
 
 def speed(runs: Sequence[Figures]) -> float:
@@ -155,9 +170,13 @@ def main() -> None:
     results = json.loads(kept.read_text()) if kept.exists() else {}
     for job in options.races or RACES:
         results[job] = {contender: [] for contender in (OURS, *RACES[job].peers)}
+        chosen = {
+            contender: quickest_to_solve(contender, options.folder) if job == "solve" else {}
+            for contender in results[job]
+        }
         for seed in range(options.repeats):
             for contender, runs in results[job].items():
-                runs.append(run(contender, job, seed, options.folder))
+                runs.append(run(contender, job, seed, options.folder, **chosen[contender]))
                 print(job, contender, runs[-1], flush=True)
         kept.write_text(json.dumps(results))
     results = {job: results[job] for job in RACES if job in results}

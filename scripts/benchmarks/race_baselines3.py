@@ -39,7 +39,8 @@ def sac(width: int, seed: int) -> dict[str, float]:
 
 
 def solve(seed: int) -> dict[str, float]:
-    model = _sac(64, seed, **races.QUICKEST[LIBRARY])
+    rate, batch, gamma, polyak, width = races.quick()
+    model = _sac(width, seed, learning_rate=rate, batch_size=batch, gamma=gamma, tau=polyak)
     while model.num_timesteps < races.SOLVE_LIMIT:
         model.learn(races.SOLVE_EVERY, reset_num_timesteps=False)
         if (

@@ -40,10 +40,16 @@ def measure(work: int, **settings: Any) -> dict[str, float]:
 
 
 def dsac(seed: int) -> dict[str, float]:
+    """As for the peer, the warm-up and the first updates are left out."""
     env = {"name": "b747", "observation": "tensoraerospace"}
-    sizes = {"num_envs": 1, "total_steps": 2199, "learner_devices": DEVICES}
-    figures = measure(200, agent=QUICK_START_SIZES, env=env, seed=seed, **sizes)
-    return {name: figures[name] for name in ("per_s", "compile_s")}
+    sizes = {"num_envs": 1, "learner_devices": DEVICES, "eval_episodes": 0}
+    program = program_for(agent=QUICK_START_SIZES, env=env, seed=seed, **sizes)
+    _, compile_s = races.timed(program.compile)
+    first = program.config.plan.warmup_iterations + races.DSAC_UNTIMED
+    state, _ = jax.block_until_ready(program.advance(program.initial_state(), first))
+    last = first + races.DSAC_UPDATES
+    _, seconds = races.timed(lambda: jax.block_until_ready(program.advance(state, last)))
+    return {"per_s": races.DSAC_UPDATES / seconds, "compile_s": compile_s}
 
 
 def b747(seed: int) -> dict[str, float]:
@@ -62,7 +68,15 @@ def sac(width: int, seed: int) -> dict[str, float]:
 
 def solve(seed: int) -> dict[str, float]:
     sizes = {"num_envs": 1, "eval_episodes": races.EPISODES}
-    program = program_for(agent=SAC | races.QUICKEST["ours"], env="Pendulum-v1", seed=seed, **sizes)
+    rate, batch, gamma, polyak, width = races.quick()
+    quick: dict[str, Any] = {
+        "learning_rate": rate,
+        "batch_size": batch,
+        "gamma": gamma,
+        "polyak": polyak,
+    }
+    quick |= {"actor_layers": [width] * 2, "critic_layers": [width] * 2}
+    program = program_for(agent=SAC | quick, env="Pendulum-v1", seed=seed, **sizes)
     program.compile()
     state = program.initial_state()
     for until in range(races.SOLVE_EVERY, races.SOLVE_LIMIT, races.SOLVE_EVERY):

@@ -55,7 +55,9 @@ def sac(width: int, seed: int) -> dict[str, float]:
 
 
 def solve(seed: int) -> dict[str, float]:
-    algorithm = _sac(races.SOLVE_EVERY, 64, buffer_size=8000, **races.QUICKEST["rejax"])
+    rate, batch, gamma, polyak, width = races.quick()
+    quick = {"learning_rate": rate, "batch_size": batch, "gamma": gamma, "polyak": 1 - polyak}
+    algorithm = _sac(races.SOLVE_EVERY, width, buffer_size=8000, **quick)
 
     @jax.jit
     def stretch(state: Any) -> Any:

@@ -4,12 +4,12 @@ import tempfile
 
 import numpy as np
 import torch
-from races import B747_ENVS, B747_STEPS, serve, timed
+from races import B747_ENVS, B747_STEPS, DSAC_UNTIMED, DSAC_UPDATES, serve, timed
 from tensoraerospace.agent import DSAC
 from tensoraerospace.envs.b747 import ImprovedB747Env
 from tensoraerospace.envs.b747_vec_torch import ImprovedB747VecEnvTorch
 
-BATCH_SIZE, UNTIMED, UPDATES = 256, 10, 100
+BATCH_SIZE, UNTIMED_STEPS = 256, 10
 
 
 def dsac(seed: int) -> dict[str, float]:
@@ -24,7 +24,7 @@ def dsac(seed: int) -> dict[str, float]:
             embedding_dim=64,
             hidden_layers=[64, 64],
             log_dir=folder,
-            log_every_updates=10 * UPDATES,
+            log_every_updates=10 * DSAC_UPDATES,
             seed=seed,
         )
         observation, _ = env.reset()
@@ -38,8 +38,8 @@ def dsac(seed: int) -> dict[str, float]:
             for index in range(count):
                 agent.update_parameters(agent.memory, BATCH_SIZE, 1 + index)
 
-        update(UNTIMED)
-        return {"per_s": UPDATES / timed(lambda: update(UPDATES))[1]}
+        update(DSAC_UNTIMED)
+        return {"per_s": DSAC_UPDATES / timed(lambda: update(DSAC_UPDATES))[1]}
 
 
 @torch.inference_mode()
@@ -51,7 +51,7 @@ def b747(seed: int) -> dict[str, float]:
         for _ in range(steps):
             observation, *_ = env.step(2 * observation[:, 1:2] - 10 * observation[:, :1])
 
-    fly(UNTIMED)
+    fly(UNTIMED_STEPS)
     return {"per_s": B747_ENVS * B747_STEPS / timed(lambda: fly(B747_STEPS))[1]}
 
 

@@ -4,23 +4,36 @@ A script is called with a job's name and a seed, and prints one line of JSON.
 """
 
 import json
+import os
 import resource
 import sys
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 SAC_BATCH, SAC_RATE, SAC_WARMUP = 256, 1e-3, 500
 SAC_STEPS = {64: 7000, 256: 4000}
 SOLVED_RETURN, SOLVE_EVERY, SOLVE_LIMIT, EPISODES = -200, 500, 40_000, 50
 FIRST_LOOK = 1500
-# For the time to that return.
-QUICKEST: dict[str, dict[str, Any]] = {
-    "ours": {"learning_rate": 0.01, "batch_size": 64, "gamma": 0.97, "polyak": 0.03},
-    "rejax": {"learning_rate": 0.01, "batch_size": 64, "gamma": 0.97, "polyak": 0.97},
-    "sbx": {"learning_rate": 0.01, "batch_size": 64, "gamma": 0.97, "tau": 0.03},
-    "stable_baselines3": {"learning_rate": 0.01, "batch_size": 64, "gamma": 0.97, "tau": 0.03},
-}
+
+
+class Quick(NamedTuple):
+    """Settings for the time to that return."""
+
+    rate: float
+    batch: int
+    gamma: float
+    polyak: float
+    width: int
+
+
+# Each contender races with the one that was quickest for it on a seed that is not raced.
+QUICK = [
+    Quick(0.01, 64, 0.97, 0.03, 64),
+    Quick(0.02, 64, 0.95, 0.05, 32),
+    Quick(5e-3, 128, 0.97, 0.05, 64),
+]
+DSAC_UNTIMED, DSAC_UPDATES = 10, 150
 B747_ENVS, B747_STEPS = 4096, 1000
 PPO: dict[str, dict[str, Any]] = {
     "cartpole": {"env": "CartPole-v1", "seeds": 32, "envs": 16, "steps": 128, "total": 131_072}
@@ -30,6 +43,10 @@ PPO: dict[str, dict[str, Any]] = {
 }
 # The default, generalized, takes several times as long on a CPU.
 BRAX_BACKEND = "positional"
+
+
+def quick() -> Quick:
+    return QUICK[int(os.environ["RACE_SETTINGS"])]
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from launch import TRAIN, print_header, print_row
 
-SAC = {"name": "sac", "decay_updates": 3000}
+SAC = {"name": "sac", "decay_updates": 10_000}
 PPO = {"name": "ppo", "decay_updates": 20, "rollout_size": 1}
 PAIRS: dict[str, list[dict[str, Any]]] = {
     "replay of 1e5, and of 1e7": [
