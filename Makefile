@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test lint
+.PHONY: train test lint docs install-check
 
 train: .venv
 	$(BIN)/python scripts/train.py --agent dsac --num-envs 4096
@@ -14,6 +14,12 @@ lint: .venv
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv
+	$(BIN)/python scripts/api_reference.py > docs/api.md
+
+install-check:
+	$(PYTHON) scripts/checks/install.py
 
 # Dated in the past until the install is whole, so that one that failed is tried again.
 .venv: pyproject.toml constraints.txt
