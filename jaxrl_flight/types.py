@@ -110,9 +110,9 @@ class Batch(NamedTuple):
     bootstrap_observation: jax.Array
     """The observation after the last of them."""
     next_observation: jax.Array
-    """The observation after the first of them..."""
+    """The observation after the first of them."""
     terminated: jax.Array
-    """...and whether the episode ended there."""
+    """Whether the episode came to a true end there."""
     weight: jax.Array
     """Of each row in the loss: ones, or importance weights under prioritised replay."""
     extras: PyTree = None

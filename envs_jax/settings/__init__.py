@@ -6,7 +6,20 @@ from envs_jax.settings.checking import (
     Settings,
     build_settings,
     check_fields,
+    field_names,
     look_up,
+    respelled,
+    spelled_as,
 )
 
-__all__ = ["InputError", "OpenSettings", "Settings", "build_settings", "check_fields", "look_up"]
+__all__ = [
+    "InputError",
+    "OpenSettings",
+    "Settings",
+    "build_settings",
+    "check_fields",
+    "field_names",
+    "look_up",
+    "respelled",
+    "spelled_as",
+]

@@ -60,6 +60,26 @@ def look_up(kind: str, name: Any, known: Mapping[str, Entry]) -> Entry:
     return known[name]
 
 
+def spelled_as(word: str, known: Collection[str]) -> str:
+    """The known name that differs only in letter case, or by - for _. If none does, `word`."""
+    by_plain = {name.lower().replace("-", "_"): name for name in known}
+    return word if word in known else by_plain.get(word.lower().replace("-", "_"), word)
+
+
+def respelled(table: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """A table that someone typed, with each key `spelled_as` the known ones."""
+    values = {}
+    for key, value in table.items():
+        if (name := spelled_as(key, known)) in values:
+            raise InputError(f"{name} is given twice, once as {key}")
+        values[name] = value
+    return values
+
+
+def field_names(*classes: type[Settings]) -> set[str]:
+    return {field.name for cls in classes for field in dataclasses.fields(cls)}
+
+
 def build_settings(cls: type[SettingsT], values: Mapping[str, Any], prefix: str = "") -> SettingsT:
     """Check and resolve `values`. Messages name each field with `prefix` before it."""
     return check_fields(cls, values, prefix).resolved()
@@ -88,6 +108,11 @@ def check_fields(cls: type[SettingsT], values: Mapping[str, Any], prefix: str = 
         reason = re.sub(r"^\w+ should", "it should", reason).replace(" after validation", "")
         if first["type"] == "literal_error":
             choices = re.findall(r"'(.+?)'", first["ctx"]["expected"])
+            if (choice := spelled_as(str(first["input"]), choices)) in choices:
+                meant: Any = choice
+                if first["loc"][1:]:  # one of several
+                    meant = [choice if one == first["input"] else one for one in values[name]]
+                return check_fields(cls, values | {name: meant}, prefix)
             reason = f"no such choice. {_suggest(str(first['input']), choices)}"
         raise InputError(f"{prefix}{name}{given}: {reason}") from None
 

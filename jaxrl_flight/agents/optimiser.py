@@ -21,6 +21,7 @@ class Trainable(NamedTuple):
 
     @classmethod
     def create(cls, params: PyTree) -> Self:
+        """Before any step."""
         return cls(params, _ADAM.init(ravel_pytree(params)[0]))
 
     def descend(self, gradients: PyTree, first_rate: jax.Array, ctx: Context) -> Self:

@@ -7,8 +7,11 @@ from typing import Any
 import tomli_w
 
 from envs_jax.registry import ENVIRONMENTS
-from envs_jax.settings import InputError
+from envs_jax.settings import InputError, field_names, respelled, spelled_as
 from envs_jax.user_files import read_toml
+from jaxrl_flight.config.registry import AGENTS
+from jaxrl_flight.config.run import RunSettings
+from jaxrl_flight.config.search import SEARCH_TABLE
 
 # Room for a recorded reference of half a million samples.
 MAX_FILE_BYTES = 16 * 2**20
@@ -17,13 +20,22 @@ PATH_SETTINGS = ("data", "init_from")
 
 def read_config_file(path: Path) -> dict[str, Any]:
     """The file's settings, not yet checked. Paths in it are taken from its own folder."""
-    values = read_toml(path, MAX_FILE_BYTES)
+    if not (values := read_toml(path, MAX_FILE_BYTES)):
+        raise InputError(f"{path} has no settings")
+    values = respelled(values, {*field_names(RunSettings), "agent", "env", SEARCH_TABLE})
     _locate(values, PATH_SETTINGS, path.parent)
-    if isinstance(env := values.get("env"), dict):
+    of_agents = {"name", *field_names(*(entry.settings for entry in AGENTS.values()))}
+    for table in ("agent", SEARCH_TABLE):
+        if isinstance(values.get(table), dict):
+            values[table] = respelled(values[table], of_agents)
+    if isinstance(values.get("env"), dict):
+        env = respelled(values["env"], ["name"])
         # A file that names no environment is for the agent's home one, which may be any of ours.
         for name, entry in ENVIRONMENTS.items():
-            if env.get("name", name) == name:
+            if spelled_as(str(env.get("name", name)), ENVIRONMENTS) == name:
+                env = respelled(env, field_names(entry.settings))
                 _locate(env, entry.settings.file_fields, path.parent)
+        values["env"] = env
     return values
 
 

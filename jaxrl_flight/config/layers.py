@@ -1,12 +1,11 @@
 """Lay the user's settings over the defaults that apply to them."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from envs_jax.registry import find_env
-from envs_jax.settings import InputError
+from envs_jax.registry import ENVIRONMENTS, find_env
+from envs_jax.settings import InputError, field_names, spelled_as
 from envs_jax.settings.awake import RULES
 from jaxrl_flight.config.defaults import (
     FOR_BRAX,
@@ -20,7 +19,7 @@ from jaxrl_flight.config.defaults import (
     WITH_DATA,
 )
 from jaxrl_flight.config.files import read_config_file
-from jaxrl_flight.config.registry import find_agent
+from jaxrl_flight.config.registry import AGENTS, find_agent
 
 TABLES = ("agent", "env")
 _BY_NUM_TASKS = ["total_steps", "save_every", "agent.stored_policies"]
@@ -103,7 +102,7 @@ def with_defaults(values: Mapping[str, Any]) -> dict[str, Any]:
         {"agent": inherited},
         WITH_DATA if _is_set(values, "data") else {},
     )
-    known = {field.name for field in fields(find_agent(agent_name).settings)}
+    known = field_names(find_agent(agent_name).settings)
     defaults["agent"] = {name: value for name, value in defaults["agent"].items() if name in known}
     return overlay(defaults, values)
 
@@ -122,8 +121,9 @@ def _agent_of(run_folder: str | Path) -> dict[str, Any]:
 def _as_table(table: str, value: Any) -> Mapping[str, Any]:
     if value is None:
         return {}
-    if isinstance(value, str):
-        return {"name": value}
-    if not isinstance(value, Mapping):
+    settings = {"name": value} if isinstance(value, str) else value
+    if not isinstance(settings, Mapping):
         raise InputError(f"{table} = {value!r}: it should be a name or a table of settings")
-    return value
+    if isinstance(name := settings.get("name"), str):
+        return {**settings, "name": spelled_as(name, AGENTS if table == "agent" else ENVIRONMENTS)}
+    return settings

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
-from envs_jax.settings import InputError, Settings, check_fields
+from envs_jax.settings import InputError, Settings, check_fields, field_names, respelled
 from envs_jax.user_files import read_toml
 
 MAX_BYTES = 2**20
@@ -35,10 +35,8 @@ class Requirements(Settings):
     @classmethod
     def read(cls, path: Path) -> Self:
         table = read_toml(path, MAX_BYTES)
-        values = {name.lower().replace("-", "_"): value for name, value in table.items()}
         try:
-            if len(values) < len(table):
-                raise InputError("a requirement is given twice")
+            values = respelled(table, field_names(cls))
             if flags := [name for name, value in values.items() if isinstance(value, bool)]:
                 raise InputError(f"{flags[0]} should be a number")
             requirements = check_fields(cls, values)

@@ -15,7 +15,7 @@ MAX_METRIC_ROWS = 100
 
 
 class Train:
-    """`state, metrics = train(key, hyper=train.hyper)`. See `jaxrl_flight.make_train`."""
+    """A whole run as a pure function: `state, metrics = train(key)`."""
 
     def __init__(self, loop: Loop, inputs: Inputs, start: Learned | None) -> None:
         self.loop, self.inputs, self._start = loop, inputs, start
@@ -24,6 +24,11 @@ class Train:
         self._advance = Layout.of(self.config, has_seeds=False).spread(loop)
 
     def __call__(self, key: jax.Array, hyper: Hyper | None = None) -> tuple[TrainState, Metrics]:
+        """Train one seed. `hyper` may change any of the traced settings in `train.hyper`.
+
+        The metrics are the training columns of metrics.csv, and `diverged`. A NaN stops nothing
+        here, so check that. Its `env_steps` are float32, and exact to seven digits.
+        """
         settings = dict(self.hyper)
         for name, value in (hyper or {}).items():
             settings[name] = jnp.asarray(value, look_up("traced setting", name, self.hyper).dtype)

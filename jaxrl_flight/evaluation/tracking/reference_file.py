@@ -46,7 +46,7 @@ def read_reference(path: Path, model: Model, dt_s: float) -> np.ndarray:
     for sound, wanted in (
         (
             np.isfinite(time_s) & (np.diff(time_s, prepend=time_s[0]) >= 0),
-            "time should not go back",
+            "time should be finite, and not go back",
         ),
         ((np.abs(commands) < model.output_limits).all(axis=1), "it is past an output's limit"),
     ):

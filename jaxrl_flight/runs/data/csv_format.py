@@ -11,7 +11,7 @@ from typing import IO
 import pandas as pd
 
 from envs_jax import InputError
-from envs_jax.spreadsheet import Layout, as_numbers, read_cells
+from envs_jax.spreadsheet import Layout, as_numbers, parse_numbers, read_cells
 from jaxrl_flight.runs.data.table import VECTORS, Table, field_named
 
 MAX_BYTES = 2**28
@@ -34,6 +34,8 @@ def read_csv(path: Path) -> Table:
     columns = _columns_of_fields(path, header)
     rows = rows[list(itertools.chain(*columns.values()))]
     rows = rows[(rows != "").any(axis=1) & (rows != header[rows.columns]).any(axis=1)]
+    if len(rows) > 1 and parse_numbers(rows.iloc[0]).isna().all():
+        rows = rows.iloc[1:]  # the units
     numbers = as_numbers(path, rows, header)
     fields = {name: numbers[positions].to_numpy(float) for name, positions in columns.items()}
     names = {name: header[positions].tolist() for name, positions in columns.items()}

@@ -38,7 +38,7 @@ def test_steps_are_counted_past_int32():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"agent": "DSAC"}, "unknown agent 'DSAC'. Did you mean 'dsac'"),
+        ({"agent": "dsak"}, "unknown agent 'dsak'. Did you mean 'dsac'"),
         ({"agent": {"data_share": 0.5}}, "nothing without --data"),
         ({"agent": {"normalise_observations": True}}, "symmetry"),
         ({"env": "gymnasium:Pendulum-v1", "num_seeds": 2}, "one seed"),
@@ -74,6 +74,15 @@ def test_the_written_file_gives_the_same_config(tmp_path):
     assert Config(**read_config_file(path)) == config
 
 
+def test_letter_case_and_hyphens_make_no_difference(tmp_path):
+    (path := tmp_path / "config.toml").write_text(
+        "Num-Envs = 8\n[Agent]\nName = 'DSAC'\nrisk-distortion = 'CVaR'\n"
+        "[ENV]\nname = 'B747'\nReference_Kinds = ['Step', 'SINE']"
+    )
+    env = {"name": "b747", "reference_kinds": ["step", "sine"]}
+    assert Config(**read_config_file(path)) == Config({"risk_distortion": "cvar"}, env, num_envs=8)
+
+
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     (path := tmp_path / "config.toml").write_bytes(b"\xef\xbb\xbfseed = 1\r\n[env]\r\ndt = 0.1\r\n")
     assert read_config_file(path) == {"seed": 1, "env": {"dt": 0.1}}
@@ -85,9 +94,11 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
         (None, "No such file"),
         (b"seed = 1\nnum_envs 4", "line 2"),
         ("seed = 1".encode("utf-16"), "UTF-8"),
+        (b"# nothing", "has no settings"),
+        (b"num-envs = 1\nnum_envs = 2", "num_envs is given twice"),
         (b" " * (MAX_FILE_BYTES + 1), "limit"),
     ],
-    ids=["missing", "syntax", "utf-16", "huge"],
+    ids=["missing", "syntax", "utf-16", "empty", "twice", "huge"],
 )
 def test_unusable_files_are_named(tmp_path, content, message):
     path = tmp_path / "config.toml"

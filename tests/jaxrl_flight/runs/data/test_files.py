@@ -51,6 +51,7 @@ FORMS = {
     "another order and column": "\n".join(
         ",".join(["note", *reversed(line.split(","))]) for line in CLEAN.splitlines()
     ),
+    "a row of units": "\n".join([HEADER, "m,m/s,N,-,m,m/s,,", *ROWS]),
     "two files joined": "\n".join([HEADER, ROWS[0], HEADER, *ROWS[1:]]),
 }
 
