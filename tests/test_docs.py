@@ -1,3 +1,5 @@
+import re
+import runpy
 import shlex
 import sys
 from pathlib import Path
@@ -28,3 +30,22 @@ def test_the_notebook_runs():
     nbclient.NotebookClient(notebook, timeout=600).execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 2
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    page = runpy.run_path(str(ROOT / "scripts" / "api_reference.py"))["page"]()
+    assert page == (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), "run make docs"
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        for link in re.findall(r"\]\((?!http)(\S+?)\)", page.read_text(encoding="utf-8")):
+            file, _, anchor = link.partition("#")
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, link)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+                anchors = [
+                    re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings
+                ]
+                assert anchor in anchors, (page.name, link)
