@@ -86,7 +86,9 @@ TUNED: dict[tuple[str, str], dict[str, Any]] = {
     ("sac", "b747"): {
         "num_envs": 4096,
         "env": _B747,
-        "agent": _SOFT_ON_B747 | {"learning_rate": 2e-3, "polyak": 0.03, "decay_updates": 32_000},
+        # So tight a clip keeps rare large errors from swamping a least-squares critic.
+        "agent": _SOFT_ON_B747
+        | {"learning_rate": 2e-3, "polyak": 0.03, "decay_updates": 32_000, "gradient_clip": 0.005},
     },
     ("ppo", "b747"): {
         "num_envs": 256,
@@ -98,6 +100,8 @@ TUNED: dict[tuple[str, str], dict[str, Any]] = {
             "gae_lambda": 0.8,
             "entropy_weight": 0.0,
             "first_std": 0.3,
+            "caps_spatial_weight": 1.0,
+            "caps_temporal_weight": 0.3,
         },
     },
     **{(name, "linear"): {"num_envs": 1024, "agent": _ON_LINEAR} for name in ("dsac", "sac")},
