@@ -4,9 +4,11 @@ import shlex
 import sys
 from pathlib import Path
 
+import jax
 import nbclient
 import nbformat
 
+import jaxrl_flight as jf
 from jaxrl_flight.cli import main
 from tests.support import ROOT, code_blocks, documented_agents
 
@@ -49,3 +51,10 @@ def test_every_link_leads_to_a_file_and_a_heading():
                     re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings
                 ]
                 assert anchor in anchors, (page.name, link)
+
+
+def test_the_environment_on_its_page_can_be_learned():
+    exec(code_blocks("environments.md", "python")[0], names := {"__name__": __name__})
+    train = jf.make_train({"agent": {"name": "a2c", "decay_updates": 200}}, env=names["Tank"]())
+    low, high = train.policy(jax.jit(train)(jax.random.key(0))[0])([[0.2], [1.8]])
+    assert high < 0.1 < low  # 0.1 holds the level

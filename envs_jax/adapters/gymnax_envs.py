@@ -19,6 +19,8 @@ from envs_jax.settings import InputError, look_up
 
 
 def from_id(name: str, options: Mapping[str, Any]) -> tuple[Any, Any]:
+    if name.endswith(".py"):
+        raise InputError(f"{name} is a file. Name it as module:factory, as in my_env:make")
     look_up("environment", name, dict.fromkeys([*ENVIRONMENTS, *gymnax.registered_envs]))
     # gymnax does not show its factories, so the constructor is found through an instance.
     made = gymnax.make(name)

@@ -127,8 +127,10 @@ def _as_meant(value: Any) -> Any:
 
 
 def _suggest(name: str, known: Collection[str]) -> str:
-    by_lower_case = {candidate.lower(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
-    if nearest:
-        return f"Did you mean {by_lower_case[nearest[0]]!r}?"
-    return f"Choose from: {', '.join(sorted(known))}."
+    # A prefix that all share, such as "agent.", would make any of them look near.
+    prefix = name[: name.rfind(".") + 1]
+    alike = [one for one in known if one.startswith(prefix)] or known
+    by_rest = {one.removeprefix(prefix).lower(): one for one in alike}
+    if nearest := difflib.get_close_matches(name.removeprefix(prefix).lower(), by_rest, n=1):
+        return f"Did you mean {by_rest[nearest[0]]!r}?"
+    return f"Choose from: {', '.join(sorted(alike))}."

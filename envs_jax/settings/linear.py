@@ -19,6 +19,8 @@ def _as_table(plant: Any) -> Any:
         return {
             name: getattr(value, "tolist", lambda v=value: v)() for name, value in plant.items()
         }
+    if hasattr(plant, "den"):
+        raise ValueError("a transfer function has no states. Convert it with control.ss")
     if not all(hasattr(plant, name) for name in "ABCD"):
         return plant
     if plant.dt is True:

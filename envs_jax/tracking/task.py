@@ -94,8 +94,11 @@ class TrackingEnv(LazyResets):
             return signal.label if signal.per_model_unit == 1 else f"{signal.name} (SI)"
 
         readings = [
-            *(f"command less {named(one)}" for one in model.outputs),
-            *(f"rate of command less {named(one)}, per s" for one in model.outputs),
+            *(f"command - output, for {named(one)}" for one in model.outputs),
+            *(
+                f"rate of the command, held within +-{limit:.4g}/s, - rate of {named(one)}"
+                for one, limit in zip(model.outputs, self._params.reference_rate_limit, strict=True)
+            ),
             *(f"position of {named(one)}" for one in model.inputs),
             *(f"state {number + 1} of the model" for number in range(len(model.points[0].a))),
         ]

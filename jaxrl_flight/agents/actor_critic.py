@@ -19,6 +19,8 @@ from jaxrl_flight.types import Batch, Context, Hyper, Metrics, Network, PyTree, 
 
 # Advantages are scaled to unit spread, but never from below this many mean rewards.
 LEAST_SPREAD = 0.2
+# PPO does not clip the ratio of a bad action that has become likelier, and it can overflow.
+MAX_LOG_RATIO = 10.0
 ONLY_FOR_CONTINUOUS = (
     "first_std",
     "odd_policy",
@@ -186,7 +188,8 @@ class ActorCritic:
         self, actor: Actor, rows: Rows, key: jax.Array, hyper: Hyper
     ) -> tuple[jax.Array, Metrics]:
         policy = self._policy(actor, rows.batch.observation)
-        ratios = jnp.exp(self._log_probs(policy, rows.batch) - rows.log_probs)
+        log_ratios = self._log_probs(policy, rows.batch) - rows.log_probs
+        ratios = jnp.exp(jnp.minimum(log_ratios, MAX_LOG_RATIO))
         objective, metrics = self._objective(actor, ratios, rows, key, hyper)
         entropy = policy.entropy().mean()
         loss = -objective - hyper["entropy_weight"] * entropy

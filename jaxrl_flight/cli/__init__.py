@@ -1,6 +1,6 @@
 """The `jaxrl-flight` command: parsing and printing, nothing else."""
 
-import importlib
+import importlib.metadata
 import signal
 import sys
 from collections.abc import Sequence
@@ -26,8 +26,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if name in ("-h", "--help"):
-        print("usage: jaxrl-flight COMMAND [--import MODULE] [--help]\n")
+        print("usage: jaxrl-flight COMMAND [--import MODULE] [--help] | --version\n")
         print("\n".join(f"  {command:10}{summary}" for command, summary in COMMANDS.items()))
+        return 0
+    if name == "--version":
+        print(importlib.metadata.version("jaxrl-flight"))
         return 0
     try:
         look_up("command", name, COMMANDS)

@@ -32,5 +32,5 @@ def main(arguments: Sequence[str]) -> int:
     comparison = Comparison.of(options.runs, options.metric)
     print_table(*comparison.table())
     comparison.plot(options.out)
-    print(f"\nLearning curves: {options.out}")
+    print("", *comparison.notes, f"Learning curves: {options.out}", sep="\n")
     return 0

@@ -9,8 +9,8 @@ from typing import Any, Literal, get_args
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
-from envs_jax.registry import find_env
-from envs_jax.settings import InputError, OpenSettings, check_fields, look_up
+from envs_jax.registry import ENVIRONMENTS, find_env
+from envs_jax.settings import InputError, OpenSettings, check_fields, field_names, look_up
 from jaxrl_flight.config import Config
 from jaxrl_flight.config.layers import TABLES, overlay, with_defaults
 from jaxrl_flight.config.registry import find_agent
@@ -130,12 +130,17 @@ def _literal(word: str) -> Any:
 
 
 def _refuse(word: str, defaults: Any, other_flags: Sequence[str]) -> None:
-    if word.startswith("-"):
-        names = [*vars(defaults), *other_flags, "import"]
-        tables = {table: vars(defaults)[table] for table in TABLES if table in names}
-        names += [
-            f"{table}.{name}" for table, settings in tables.items() for name in vars(settings)
-        ]
-        flags = dict.fromkeys(f"--{name.replace('_', '-')}" for name in names)
-        look_up("flag", word.partition("=")[0], flags)
-    raise InputError(f"{word!r} belongs to no flag")
+    if not word.startswith("-"):
+        raise InputError(f"{word!r} belongs to no flag")
+    flag, given = word.partition("=")[0], vars(defaults)
+    for name, entry in ENVIRONMENTS.items():
+        if flag in (_flag(f"env.{setting}") for setting in field_names(entry.settings)):
+            raise InputError(f"{flag} is not a setting of this environment, but of --env {name}")
+    nested = (
+        f"{table}.{name}" for table in TABLES if table in given for name in vars(given[table])
+    )
+    look_up("flag", flag, dict.fromkeys(map(_flag, [*given, *other_flags, "import", *nested])))
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"

@@ -38,7 +38,7 @@ def print_plan(config: Config, folder: RunFolder, device_name: str) -> None:
     reporting = "evaluation" if run.eval_episodes else "no evaluation; metrics"
     warmup = replay = ""
     if isinstance(config.agent, ReplaySettings):
-        warmup = f", {config.agent.warmup_steps:,} of them warm-up"
+        warmup = f", {config.agent.warmup_steps:,} of them warm-up" * bool(run.total_steps)
         replay = f"; replay of {plan.replay_capacity:,}"
     lines = [
         f"{config.agent_name} on {config.env_name}, {seeds}, {device_name}, in {folder.path}",

@@ -48,6 +48,8 @@ def main(arguments: Sequence[str]) -> int:
     stored = RunFolder.existing(first.resume).read_config() if first.resume else None
     if first.resume and first.out and first.out.resolve() != first.resume.resolve():
         raise InputError("--resume goes on in the run's own folder, so leave out --out")
+    if first.init_from and not first.resume:
+        RunFolder.existing(first.init_from)  # the defaults come from it
     below = overlay(stored.to_dict() if stored else {}, parser.settings(first))
     below.pop(SEARCH_TABLE, None)  # one file can serve both train and tune
     config = parse_settings(rest, below, "jaxrl-flight train", DESCRIPTION, parser.flags)

@@ -40,6 +40,7 @@ def main(arguments: Sequence[str]) -> int:
     below = overlay(FOR_TRIALS, parser.settings(first))
     table = below.pop(SEARCH_TABLE, None)
     start = parse_settings(rest, below, "jaxrl-flight tune", DESCRIPTION, parser.flags)
+    start = start.evaluated_over_its_budget()
     space = search_space(start.agent_name, start.agent, table)
     resumed = first.config and first.config.name == "study.toml"
     usual_folder = first.config.parent if resumed else Path("studies", name_for(start))

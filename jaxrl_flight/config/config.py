@@ -100,6 +100,13 @@ class Config:
         """As `replace`, but `agent` and `env` are laid over the old tables, setting by setting."""
         return type(self)(**overlay(self._given, changes))
 
+    def evaluated_over_its_budget(self) -> Self:
+        """With `num_evaluations` in `total_steps`, for a run that will not be extended."""
+        run = self.run
+        if self._given.get("eval_every") or run.num_tasks or not run.total_steps:
+            return self
+        return self.amended(eval_every=-(-run.total_steps // run.num_evaluations))
+
     def to_dict(self) -> dict[str, Any]:
         """Every resolved setting. `Config(**config.to_dict()) == config`."""
         return {

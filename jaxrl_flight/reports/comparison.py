@@ -66,6 +66,7 @@ class _Run:
     settings: dict[str, Any]
     metrics: pd.DataFrame
     held_out: dict[int, float]
+    divergences: list[str]
 
     @classmethod
     def read(cls, path: str) -> Self:
@@ -85,7 +86,7 @@ class _Run:
             if isinstance(value, str) and Path(value).parent == folder.data_file.parent:
                 settings[name] = _fingerprint(Path(value))
         scores = {one["seed"]: one["mean_return"] for one in summary.get("held_out", [])}
-        return cls(folder.path, settings, metrics, scores)
+        return cls(folder.path, settings, metrics, scores, summary.get("divergences", []))
 
 
 def _fingerprint(path: Path) -> str:
@@ -107,6 +108,7 @@ class Comparison:
     metric: str
     scored_by: str
     methods: list[Method]
+    notes: list[str]
 
     @classmethod
     def of(cls, paths: Sequence[str], metric: str | None = None) -> Self:
@@ -129,7 +131,12 @@ class Comparison:
             for group in groups.values()
         ]
         scored_by = "held-out return" if held_out else f"last {metric}"
-        return cls(runs[0].settings["env.name"], metric, scored_by, methods)
+        notes = [
+            f"In {run.path}, {divergence}. It counts by what it had reached, if anything."
+            for run in runs
+            for divergence in run.divergences
+        ]
+        return cls(runs[0].settings["env.name"], metric, scored_by, methods, notes)
 
     def table(self) -> TextTable:
         rows = []

@@ -36,7 +36,7 @@ class PlantSteps:
             )
         ]
         title = (
-            "The worst over steps of ±12.5 % to ±100 % of the largest, sampled every "
+            "The worst over each output's own steps, of ±12.5 % to ±100 %, sampled every "
             f"{self.task.params.dt_s:g} s"
         )
         headings = ("", "output", "largest", "overshoot", "5 % settling", "static error")

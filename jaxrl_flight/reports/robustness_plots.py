@@ -18,7 +18,7 @@ GAIN_SPAN_DB = 40
 def plot_envelopes(evidence: Evidence, path: Path) -> None:
     campaign, labels = evidence.campaign, list(evidence.worst_flights)
     env, time_s = campaign.task.env, campaign.envelope_times_s
-    title = f"Error over {campaign.size:,} flights: the median, 5 % to 95 %, and all"
+    title = f"Output less command in {campaign.size:,} flights: the median, 5 % to 95 %, and all"
     figure, grid = panels(
         len(env.model.outputs), len(labels), title, 2.6, sharex=True, sharey="row"
     )
@@ -32,7 +32,7 @@ def plot_envelopes(evidence: Evidence, path: Path) -> None:
         near = output.per_model_unit * env.scales.commands[row] / 80
         axes.set_yscale("symlog", linthresh=10 ** np.round(np.log10(near)))
         axes.yaxis.set_major_formatter("{x:g}")
-        grid[row, 0].set_ylabel(output.label)
+        grid[row, 0].set_ylabel(f"{output.label}, log scale")
         grid[0, column].set_title(labels[column])
         grid[-1, column].set_xlabel("time (s)")
     figure.savefig(path, dpi=DOTS_PER_INCH)
@@ -71,7 +71,7 @@ def plot_nichols(evidence: Evidence, path: Path) -> None:
         axes.add_patch(Polygon(corners, color="tab:red", alpha=0.2, label="6 dB and 45°"))
         axes.set(xlim=(-360, 0), ylim=(-GAIN_SPAN_DB, GAIN_SPAN_DB), title=signal.name)
         axes.set(xlabel="phase (°)", ylabel="gain (dB)")
-        axes.xaxis.set_major_locator(MultipleLocator(45))
+        axes.xaxis.set_major_locator(MultipleLocator(90))
         axes.legend(loc="upper left")
     figure.savefig(path, dpi=DOTS_PER_INCH)
 

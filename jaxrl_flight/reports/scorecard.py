@@ -11,9 +11,7 @@ from jaxrl_flight.evaluation.tracking.campaign import mean_of_worst
 from jaxrl_flight.evaluation.tracking.evidence import Evidence, Record
 from jaxrl_flight.reports.tables import TextTable, finite_or_none
 
-STEPS = (
-    "Steps of ±12.5 % to ±100 % of the largest command, on the exact model in calm air: the worst"
-)
+STEPS = "Steps of any output, by ±12.5 % to ±100 %, on the exact model in calm air: the worst"
 AFTER_FAULTS = "Static error in those steps, with a fault before the step or in mid-flight"
 FLIGHTS = "Disturbed flights"
 MARGINS = "Margins at each command: the least over trim and held commands"

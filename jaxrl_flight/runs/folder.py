@@ -43,6 +43,8 @@ class RunFolder:
         folder = cls(Path(path).expanduser())
         if not folder.config_file.is_file() and not (folder.path / "checkpoints").is_dir():
             raise InputError(f"{path} is not a run folder: it has no config.toml or checkpoints")
+        if (folder.path / "study.toml").exists():
+            raise InputError(f"{path} is a study. The run of its best settings is its trial-N")
         return folder
 
     @classmethod

@@ -48,7 +48,15 @@ def read_reference(path: Path, model: Model, dt_s: float) -> np.ndarray:
             np.isfinite(time_s) & (np.diff(time_s, prepend=time_s[0]) >= 0),
             "time should be finite, and not go back",
         ),
-        ((np.abs(commands) < model.output_limits).all(axis=1), "it is past an output's limit"),
+        *(
+            (
+                np.abs(one) < limit,
+                f"{signal.label} is past its limit of ±{limit * signal.per_model_unit:g}",
+            )
+            for one, limit, signal in zip(
+                commands.T, model.output_limits, model.outputs, strict=True
+            )
+        ),
     ):
         if not sound.all():
             raise InputError(f"{path}, row {rows.index[np.argmin(sound)]}: {wanted}")

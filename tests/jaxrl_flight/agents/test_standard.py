@@ -5,8 +5,10 @@ import pytest
 
 import jaxrl_flight as jf
 from jaxrl_flight.agents import build_agent
+from jaxrl_flight.agents.actor_critic import Rows
 from jaxrl_flight.agents.dqn import Dqn, DqnState
 from jaxrl_flight.agents.optimiser import Trainable
+from jaxrl_flight.training.loop import default_hyper
 from jaxrl_flight.types import Batch, Context, ObservationPart, Spaces
 from tests.probes import Probe
 
@@ -111,3 +113,14 @@ def test_the_entropy_bonus_cannot_raise_the_spread_for_ever():
     state, metrics = jax.jit(train)(jax.random.key(0))
     assert not metrics["diverged"].any()
     assert state.learner.learned.agent.actor.params.log_std.tolist() == [2]
+
+
+def test_a_bad_action_that_has_become_far_likelier_leaves_ppo_finite():
+    config = jf.Config(agent="ppo")
+    agent, hyper = build_agent(config, CONTINUOUS), default_hyper(config)
+    zeros, ones = jnp.zeros((2, 1)), jnp.ones(2)
+    batch = Batch(zeros, zeros, ones, ones, zeros, zeros, ones < 0, ones, extras=zeros)
+    rows = Rows(batch, advantages=-ones, critic_targets=ones, log_probs=jnp.array([-200.0, 0]))
+    actor = agent.init(KEY, hyper)[0].actor.params
+    result = jax.jit(jax.grad(agent._actor_loss, has_aux=True))(actor, rows, KEY, hyper)
+    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result))

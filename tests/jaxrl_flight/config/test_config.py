@@ -142,3 +142,9 @@ def test_another_name_or_other_rules_bring_their_own_settings():
 
 def test_one_value_will_do_for_a_list():
     assert Config(agent="naf", env={"dead_monitors": 3}).env.dead_monitors == (3,)
+
+
+def test_a_trials_evaluations_are_spread_over_its_budget_unless_their_interval_is_given():
+    short = Config(agent="ppo", num_envs=10, total_steps=30_000)
+    assert short.evaluated_over_its_budget().run.eval_every == 1500
+    assert short.replace(eval_every=70).evaluated_over_its_budget().run.eval_every == 70

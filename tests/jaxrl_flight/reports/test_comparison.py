@@ -64,3 +64,10 @@ def test_runs_that_cannot_be_compared_are_refused():
     Path("a/summary.json").unlink()
     with pytest.raises(InputError, match="has not finished"):
         Comparison.of([first])
+
+
+def test_a_seed_that_diverged_is_named(capsys):
+    summary = Path(write_run("a", {0: 2, 1: 4}), "summary.json")
+    summary.write_text(json.dumps({"divergences": ["seed 1 met a NaN"]}))
+    assert main(["compare", "a"]) == 0
+    assert "In a, seed 1 met a NaN" in capsys.readouterr().out

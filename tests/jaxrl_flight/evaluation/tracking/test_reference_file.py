@@ -41,7 +41,7 @@ def test_outputs_are_found_by_name():
     ("text", "message"),
     [
         ("t,pitch\n0,0\n9,1\n5,1", "row 4: time should .* not go back"),
-        ("t,pitch\n0,0\n9,25", "row 3: it is past an output's limit"),
+        ("t,pitch\n0,0\n9,25", "row 3: pitch .* is past its limit of ±20"),
         ("t,pitch\n0,0\n9,up", "column pitch, row 3: 'up' should be a number"),
         ("t,pitch\n0,oops\n5,1\n9,1", "row 2: 'oops' should be a number"),
         ("t,pitch (rad)\n0,0\n9,0.1", "should be in °"),
