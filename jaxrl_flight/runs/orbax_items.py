@@ -1,5 +1,6 @@
 """The items of one checkpoint. This is the only module that knows orbax."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,11 @@ import numpy as np
 import orbax.checkpoint as ocp
 
 from jaxrl_flight.types import PyTree
+
+# Each of orbax's threads logs a traceback for a failed write, which is then raised to us anyway.
+logging.getLogger("absl").addFilter(
+    lambda record: "run() raised an exception" not in str(record.msg)
+)
 
 
 def write_items(folder: Path, about: dict[str, Any], trees: Mapping[str, PyTree]) -> None:

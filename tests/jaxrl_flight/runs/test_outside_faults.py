@@ -94,7 +94,9 @@ def test_a_kill_at_any_of_20_moments_changes_nothing(program, whole):
 
 
 @pytest.mark.parametrize(("room_bytes", "file"), [(0, "metrics.csv"), (2000, "checkpoints")])
-def test_a_disk_that_fills_up_is_named_and_loses_nothing(program, whole, half, room_bytes, file):
+def test_a_disk_that_fills_up_is_named_and_loses_nothing(
+    program, whole, half, room_bytes, file, caplog
+):
     """Past this limit on a file's size, a write fails as it does on a full disk."""
     driver, limits = Driver(program, RunFolder(half)), resource.getrlimit(resource.RLIMIT_FSIZE)
     saved = files_in(half / "checkpoints")
@@ -108,6 +110,7 @@ def test_a_disk_that_fills_up_is_named_and_loses_nothing(program, whole, half, r
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert files_in(half / "checkpoints") == saved and not any(half.glob("*partial"))
+    assert "raised an exception" not in caplog.text
     assert_resumes_to(whole, program, half)
 
 
