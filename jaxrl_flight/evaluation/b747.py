@@ -11,7 +11,7 @@ from envs_jax.b747 import build
 from envs_jax.settings.b747 import DEFAULT_FLIGHT_S, B747Settings
 from envs_jax.tracking.references import RecordedReference
 from jaxrl_flight.compiling import jit_to_run_once
-from jaxrl_flight.evaluation.pid import Pid, PidGains
+from jaxrl_flight.evaluation.plain_pid import Pid, PidGains
 from jaxrl_flight.evaluation.rollouts import ClosedLoop
 from jaxrl_flight.evaluation.step_response import StepResponse, measure_step
 from jaxrl_flight.policy.controller import Controller

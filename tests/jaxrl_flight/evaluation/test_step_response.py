@@ -5,7 +5,7 @@ import pytest
 
 from envs_jax.settings.b747 import B747Settings
 from jaxrl_flight.evaluation.b747 import QUICK_START, StepTest, fly_tuned_pid
-from jaxrl_flight.evaluation.pid import Pid, PidGains
+from jaxrl_flight.evaluation.plain_pid import Pid, PidGains
 from jaxrl_flight.evaluation.step_response import measure_step
 from tests.support import recordings
 

@@ -1,4 +1,4 @@
-"""A PID controller that reads its error and rate from the observation."""
+"""The Quick Start's PID: one loop, and unlike the tuned baseline no anti-windup."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
