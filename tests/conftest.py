@@ -1,14 +1,14 @@
 import os
 import tempfile
+from importlib.metadata import version
 
 import hypothesis
 import pytest
 
 # Compilation is most of the suite's time, and these halve it.
-QUICK_COMPILER = (
-    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
-    "--xla_backend_optimization_level=1"
-)
+QUICK_COMPILER = "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=1"
+if version("jaxlib").startswith("0.10."):  # later ones abort on this flag
+    QUICK_COMPILER += " --xla_cpu_use_fusion_emitters=false"
 
 # The same examples every time. An example's first call compiles, so there is no deadline.
 hypothesis.settings.register_profile(

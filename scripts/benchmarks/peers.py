@@ -52,7 +52,7 @@ UPSTREAM_UPDATES, SEARCH_SEED = 700, 100
 # Compiles in about half the time, to code that is slower.
 QUICK_COMPILER = {
     "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",
-    "XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false",
+    "XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false" * SAME_JAX.startswith("jax==0.10."),
 }
 
 Figures = dict[str, float]

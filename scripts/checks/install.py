@@ -43,10 +43,10 @@ def run(*command: object, folder: Path) -> None:
 
 def built_wheel(pip: list[object], folder: Path) -> Path:
     """From a copy, since setuptools would pack whatever an earlier build left in the checkout."""
-    ignored = shutil.ignore_patterns(
-        ".*", "build", "*.egg-info", "tests", "docs", "runs", "studies"
-    )
-    shutil.copytree(ROOT, folder / "source", ignore=ignored)
+    for package in ("envs_jax", "jaxrl_flight"):
+        shutil.copytree(ROOT / package, folder / "source" / package)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, folder / "source")
     run(*pip, "wheel", "--no-deps", "./source", folder=folder)
     shutil.rmtree(folder / "source")
     return next(folder.glob("*.whl"))
