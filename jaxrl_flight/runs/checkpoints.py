@@ -32,6 +32,7 @@ class CheckpointSlot:
         from jaxrl_flight.runs.orbax_items import write_items
 
         target = self._folder(self._number() + 1)
+        self._remove_all_but_the_current()  # what a kill has left
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             write_items(target, {"format_version": FORMAT_VERSION, **about}, trees)
@@ -41,10 +42,7 @@ class CheckpointSlot:
                 "goes on from them"
             ) from error
         finally:
-            current = str(self._number())
-            for other in self.path.glob("[0-9]*"):
-                if other.name != current:
-                    shutil.rmtree(other, ignore_errors=True)
+            self._remove_all_but_the_current()
 
     def read_about(self) -> dict[str, Any]:
         with self._reading() as folder:
@@ -59,6 +57,12 @@ class CheckpointSlot:
 
         with self._reading() as folder:
             return read_item(folder, name, shapes)
+
+    def _remove_all_but_the_current(self) -> None:
+        current = str(self._number())
+        for other in self.path.glob("[0-9]*"):
+            if other.name != current:
+                shutil.rmtree(other, ignore_errors=True)
 
     def _number(self) -> int:
         names = (entry.name for entry in self.path.glob("[0-9]*"))

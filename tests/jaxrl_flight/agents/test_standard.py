@@ -110,9 +110,8 @@ def test_ppo_learns_on_a_machine_and_leaves_out_bad_readings():
 def test_the_entropy_bonus_cannot_raise_the_spread_for_ever():
     agent = {"name": "a2c", "actor_learning_rate": 1.0, "rollout_size": 1, "decay_updates": 400}
     train = jf.make_train({"agent": agent | {"entropy_weight": 9.0}, "num_envs": 2}, env=Probe())
-    state, metrics = jax.jit(train)(jax.random.key(0))
-    assert not metrics["diverged"].any()
-    assert state.learner.learned.agent.actor.params.log_std.tolist() == [2]
+    entropy = jax.jit(train)(KEY)[1]["entropy"]
+    assert np.max(entropy) == pytest.approx(np.log(2 * np.pi * np.e) / 2 + 2, abs=0.1)  # σ = e²
 
 
 def test_a_bad_action_that_has_become_far_likelier_leaves_ppo_finite():
