@@ -1,9 +1,12 @@
+import gc
 import os
 import tempfile
 from importlib.metadata import version
 
 import hypothesis
 import pytest
+
+from jaxrl_flight.cli import GC_THRESHOLD
 
 # Compilation is most of the suite's time, and these halve it.
 QUICK_COMPILER = "--xla_cpu_parallel_codegen_split_count=1 --xla_backend_optimization_level=1"
@@ -19,6 +22,7 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure(config):
     """Tests and the commands that they start share compiled programs, but not with the user."""
+    gc.set_threshold(GC_THRESHOLD)
     if "PYTEST_XDIST_WORKER" not in os.environ:
         cache = tempfile.TemporaryDirectory(prefix="jaxrl-flight-tests-")
         config.add_cleanup(cache.cleanup)

@@ -1,5 +1,6 @@
 """The `jaxrl-flight` command: parsing and printing, nothing else."""
 
+import gc
 import importlib.metadata
 import signal
 import sys
@@ -20,6 +21,7 @@ COMMANDS = {
     "list": "list the agents and environments",
 }
 EXIT_FAILED, EXIT_BAD_INPUT = 1, 2
+GC_THRESHOLD = 100_000
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -32,6 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if name == "--version":
         print(importlib.metadata.version("jaxrl-flight"))
         return 0
+    # Imports and tracing make millions of objects, and hardly any garbage to search them for.
+    gc.set_threshold(GC_THRESHOLD)
     try:
         look_up("command", name, COMMANDS)
         return importlib.import_module(f"{__name__}.{name}").main(import_modules(rest))

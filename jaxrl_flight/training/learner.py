@@ -182,6 +182,7 @@ class Learner:
         key: jax.Array,
         iteration: jax.Array,
         inputs: Inputs,
+        zero_metrics: Metrics,
         has_experience: jax.Array | bool = True,
     ) -> tuple[LearnerState, Metrics, jax.Array]:
         """The state after this iteration's updates, the sums of their metrics, and their number."""
@@ -200,7 +201,7 @@ class Learner:
         due = (waited >= 0) & (waited % self.plan.round_iterations == 0)
         ready = ctx.offline | due & has_experience
         count = jnp.where(ready, self.plan.updates_per_round, 0)
-        start = (state.learned.agent, state.priorities, self.zero_metrics(state, inputs))
+        start = (state.learned.agent, state.priorities, zero_metrics)
         updates = partial(jax.lax.fori_loop, 0, count, update)
         # Where nearly every iteration has a round, a loop of no turns skips it more cheaply.
         rare = self.plan.round_iterations > 1

@@ -77,8 +77,9 @@ class Pieces:
     ) -> TrainState:
         """Update, and so finish the iteration."""
         key = self.learner.shard.own_key(self._keys(state).learn)
+        zeros = state.tally.cleared().update_metrics
         learner, metrics, updates = self.learner.learn(
-            state.learner, key, state.iteration, inputs, has_experience
+            state.learner, key, state.iteration, inputs, zeros, has_experience
         )
         tally = state.tally.with_updates(updates, metrics)
         state = state._replace(iteration=state.iteration + 1, learner=learner, tally=tally)

@@ -44,8 +44,9 @@ def measure(settings: dict[str, Any]) -> dict[str, float]:
 
 
 def seconds_to_first_update(cache: str, out: Path, *flags: str) -> float:
-    """To the first line of progress, which comes a twentieth into the run."""
+    """To the first line of progress, which comes after the first updates and an evaluation."""
     command = [sys.executable, str(TRAIN), "--num-envs", "4096", "--out", str(out), *flags]
+    command += ["--eval-every", "131072"]  # the warm-up's steps
     started, env = time.perf_counter(), os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env) as process:
         assert process.stdout

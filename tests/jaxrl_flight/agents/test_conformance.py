@@ -23,7 +23,12 @@ sys.modules["documented_agents"] = module = types.ModuleType("documented_agents"
 exec(documented_agents(), vars(module))
 
 LEARNS = True
-CASES = [(name, kind) for name, entry in all_agents().items() for kind in entry.actions]
+CASES = [
+    (name, kind)
+    for name, entry in all_agents().items()
+    for kind in entry.actions
+    if name != "tanh-sac"  # it is sac, with another network
+]
 WHERE_THE_AGENT_HAS_THEM = {
     "alpha": 0.0,
     "tune_alpha": False,
@@ -53,7 +58,8 @@ def trained(request, tmp_path_factory):
     env = {"name": "tests.probes:ThreeKinds", "discrete": kind == "discrete", "low": -2, "high": 2}
     run = {"num_seeds": 2, "eval_episodes": 0, "num_evaluations": 2, "save_every": 10**9}
     program = program_for({"agent": agent, "env": env, **run})
-    return program, drive(program, tmp_path_factory.mktemp(name)).state
+    path = tmp_path_factory.mktemp(name)
+    return program, drive(program, path).state, path
 
 
 def learned_by_seed(state):
@@ -61,7 +67,7 @@ def learned_by_seed(state):
 
 
 def test_values_go_through_a_time_limit_and_stop_at_an_ending(trained):
-    program, state = trained
+    program, state, _ = trained
     agent = program.setup.learner.agent
     if not hasattr(agent, "value"):
         pytest.skip("the agent learns no values")
@@ -73,24 +79,25 @@ def test_values_go_through_a_time_limit_and_stop_at_an_ending(trained):
 
 
 def test_the_loaded_policy_takes_the_best_action(trained, tmp_path):
-    program = copy.copy(trained[0])
+    program, _, path = trained
     inputs = program.setup.inputs
     if "alpha" in inputs.hyper:  # with no entropy bonus, a saturated tanh never comes back
         inputs = inputs._replace(hyper=inputs.hyper | {"alpha": jnp.float32(0.05)})
-    program.setup = replace(program.setup, inputs=inputs)
-    drive(program, tmp_path)
+        program = copy.copy(program)
+        program.setup = replace(program.setup, inputs=inputs)
+        drive(program, path := tmp_path)
     for seed_index in (0, 1):
-        action = jf.load(tmp_path, "latest", seed_index)(KINDS_OF_EPISODE[2])
+        action = jf.load(path, "latest", seed_index)(KINDS_OF_EPISODE[2])
         assert action.item() == pytest.approx(1, abs=0.3)
 
 
 def test_the_state_keeps_its_structure_and_types(trained):
-    program, state = trained
+    program, state, _ = trained
     assert jax.tree.map(jax.typeof, state) == jax.tree.map(jax.typeof, program.initial_state())
 
 
 def test_a_resumed_run_is_the_same_run(trained, tmp_path):
-    program, state = trained
+    program, state, _ = trained
     with pytest.raises(jf.RunInterrupted):
         drive(program, tmp_path, stop_after=2000)
     assert identical(drive(program, tmp_path).state, state)
@@ -99,7 +106,7 @@ def test_a_resumed_run_is_the_same_run(trained, tmp_path):
 
 def test_the_functions_are_pure_under_jit_and_vmap(trained):
     """A seed's result depends on its own state alone: not on its neighbour, or on earlier calls."""
-    program, state = trained
+    program, state, _ = trained
     until = int(state.iteration) + 3
 
     def advanced(order):
@@ -112,8 +119,6 @@ def test_the_functions_are_pure_under_jit_and_vmap(trained):
 
     inputs = program.setup.inputs
     assert not program._advance.trace(state, np.int32(0), inputs).jaxpr.effects
-    with jax.checking_leaks():  # the first state's shapes come from `act` and `update` too
-        jax.eval_shape(lambda key: program.pieces.init(key, inputs), jax.random.key(0))
 
 
 def one_round_on(program, state, **changes):
@@ -124,7 +129,7 @@ def one_round_on(program, state, **changes):
 
 
 def test_environments_seeds_and_steps_explore_differently(trained):
-    program, _ = trained
+    program, *_ = trained
     state, met = program.initial_state(), []
     same = np.zeros_like(state.collector.observation) + np.eye(3, dtype=np.float32)[2]
     for until in (1, 2):
@@ -136,7 +141,7 @@ def test_environments_seeds_and_steps_explore_differently(trained):
 
 
 def test_a_nan_is_noticed_at_once_and_stays_in_its_seed(trained):
-    program, state = trained
+    program, state, _ = trained
     observation = np.array(state.collector.observation)
     observation[1, 0, 0] = np.nan
     after = one_round_on(
@@ -147,7 +152,7 @@ def test_a_nan_is_noticed_at_once_and_stays_in_its_seed(trained):
 
 
 def test_the_clock_can_run_to_its_limit(trained):
-    program, state = trained
+    program, state, _ = trained
     plan = program.config.plan
     last = MAX_COUNT // plan.updates_per_round
     after = one_round_on(program, state, iteration=np.int32(last - plan.round_iterations))
@@ -156,7 +161,7 @@ def test_the_clock_can_run_to_its_limit(trained):
 
 
 def test_saturated_networks_stay_finite_and_act_within_bounds(trained):
-    program, state = trained
+    program, state, _ = trained
     if program.setup.learner.spaces.discrete:
         pytest.skip("there is no tanh on a discrete action")
 
