@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -99,7 +100,7 @@ def test_a_disk_that_fills_up_is_named_and_loses_nothing(
 ):
     """Past this limit on a file's size, a write fails as it does on a full disk."""
     driver, limits = Driver(program, RunFolder(half)), resource.getrlimit(resource.RLIMIT_FSIZE)
-    saved = files_in(half / "checkpoints")
+    saved, threads = files_in(half / "checkpoints"), set(threading.enumerate())
     resource.setrlimit(resource.RLIMIT_FSIZE, (room_bytes, limits[1]))
     try:
         with pytest.raises(jf.RunFailed, match=f"could not .*{file}.*File too large"):
@@ -109,7 +110,11 @@ def test_a_disk_that_fills_up_is_named_and_loses_nothing(
             Driver(program, RunFolder(half))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert files_in(half / "checkpoints") == saved and not any(half.glob("*partial"))
+    for writer in set(threading.enumerate()) - threads:
+        writer.join(timeout=1)  # orbax's may outlive the failure, and leave a temporary folder
+    assert saved.items() <= files_in(half / "checkpoints").items() and not any(
+        half.glob("*partial")
+    )
     assert "raised an exception" not in caplog.text
     assert_resumes_to(whole, program, half)
 
