@@ -121,13 +121,20 @@ def quickest_to_solve(contender: str, folder: Path) -> dict[str, str]:
     return choices[np.argmin(times_s)]
 
 
-def speed(runs: Sequence[Figures]) -> float:
-    return float(np.median([one.get("per_s", 1 / one["whole_s"]) for one in runs]))
+def lead(by_contender: dict[str, list[Figures]], peer: str) -> float:
+    """Our speed over the peer's, repeat by repeat, since a shared machine's own speed drifts."""
+    ours, theirs = (
+        [one.get("per_s", 1 / one["whole_s"]) for one in by_contender[name]]
+        for name in (OURS, peer)
+    )
+    return float(np.median([one / other for one, other in zip(ours, theirs, strict=False)]))
 
 
 def cell(runs: Sequence[Figures], name: str) -> str:
     values = [one[name] for one in runs if name in one]
-    return ", ".join(f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}" for value in values)
+    if values and min(values) > 1e6:
+        return ", ".join(f"{value / 1e6:.1f}M" for value in values)
+    return ", ".join(f"{value:.0f}" if abs(value) >= 100 else f"{value:.1f}" for value in values)
 
 
 def table(results: dict[str, dict[str, list[Figures]]]) -> str:
@@ -136,7 +143,7 @@ def table(results: dict[str, dict[str, list[Figures]]]) -> str:
     rows = [["work", "", *columns.values(), "our speed over theirs"], ["---"] * (len(columns) + 3)]
     for job, by_contender in results.items():
         for contender, runs in by_contender.items():
-            ratio = f"**{speed(by_contender[OURS]) / speed(runs):.2f}**" * (contender != OURS)
+            ratio = f"**{lead(by_contender, contender):.2f}**" * (contender != OURS)
             title = RACES[job].title * (contender == OURS)
             rows.append([title, contender, *(cell(runs, name) for name in columns), ratio])
     return "".join(f"| {' | '.join(row)} |\n" for row in rows)
@@ -146,8 +153,7 @@ def plot(results: dict[str, dict[str, list[Figures]]], path: Path) -> None:
     figure = Figure(figsize=(8, 1 + 0.4 * len(results)), layout="constrained")
     axes = figure.subplots()
     for job, by_contender in reversed(results.items()):
-        fastest = max(RACES[job].peers, key=lambda peer: speed(by_contender[peer]))
-        ratio = speed(by_contender[OURS]) / speed(by_contender[fastest])
+        ratio, fastest = min((lead(by_contender, peer), peer) for peer in RACES[job].peers)
         bars = axes.barh(RACES[job].title, ratio, color="tab:blue" if ratio >= 1 else "tab:orange")
         axes.bar_label(bars, [f"{ratio:.2f} × {fastest}"], padding=4)
     axes.axvline(1, color="k", linewidth=0.8)
