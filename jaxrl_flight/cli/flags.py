@@ -4,7 +4,7 @@ import ast
 import dataclasses
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NoReturn, get_args
 
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
@@ -129,7 +129,7 @@ def _literal(word: str) -> Any:
         return word
 
 
-def _refuse(word: str, defaults: Any, other_flags: Sequence[str]) -> None:
+def _refuse(word: str, defaults: Any, other_flags: Sequence[str]) -> NoReturn:
     if not word.startswith("-"):
         raise InputError(f"{word!r} belongs to no flag")
     flag, given = word.partition("=")[0], vars(defaults)
@@ -140,6 +140,7 @@ def _refuse(word: str, defaults: Any, other_flags: Sequence[str]) -> None:
         f"{table}.{name}" for table in TABLES if table in given for name in vars(given[table])
     )
     look_up("flag", flag, dict.fromkeys(map(_flag, [*given, *other_flags, "import", *nested])))
+    raise InputError(f"{word!r} belongs to no flag")
 
 
 def _flag(name: str) -> str:
