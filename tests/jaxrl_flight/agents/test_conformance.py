@@ -23,12 +23,7 @@ sys.modules["documented_agents"] = module = types.ModuleType("documented_agents"
 exec(documented_agents(), vars(module))
 
 LEARNS = True
-CASES = [
-    (name, kind)
-    for name, entry in all_agents().items()
-    for kind in entry.actions
-    if name != "tanh-sac"  # it is sac, with another network
-]
+CASES = [(name, kind) for name, entry in all_agents().items() for kind in entry.actions]
 WHERE_THE_AGENT_HAS_THEM = {
     "alpha": 0.0,
     "tune_alpha": False,
@@ -117,8 +112,12 @@ def test_the_functions_are_pure_under_jit_and_vmap(trained):
     (first, second), (_, second_again) = advanced([0, 1]), advanced([1, 1])
     assert identical(second, second_again) and not identical(first, second)
 
-    inputs = program.setup.inputs
-    assert not program._advance.trace(state, np.int32(0), inputs).jaxpr.effects
+    def one_seed(key):
+        inputs = program.setup.inputs
+        return program.pieces.advance(program.pieces.init(key, inputs), until, inputs)
+
+    with jax.checking_leaks():
+        assert not jax.make_jaxpr(one_seed)(jax.random.key(0)).effects
 
 
 def one_round_on(program, state, **changes):
