@@ -1,6 +1,7 @@
 """The scripted tests of a design, each with the limits that its response must keep."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -10,24 +11,19 @@ from envs_jax.tracking.env import TrackingEnv
 from jaxrl_flight.synthesis.goals import RESTING_GAIN, Goals
 from jaxrl_flight.synthesis.law import schedule_weights
 from jaxrl_flight.synthesis.lqg import regulator
-from jaxrl_flight.synthesis.metric_definitions import INPUT_OFFSET, SETTLING_BAND
+from jaxrl_flight.synthesis.metric_definitions import FAULTS, INPUT_OFFSET, SETTLING_BAND
 from jaxrl_flight.synthesis.plant import DesignPlant
 
 # As a share of the largest step.
 REST_BAND = 0.02
 STEP_SIZES = (1, 0.5, 0.125)
-# The offset in a stress case, as a share of half the travel.
-LATE_OFFSET = 0.1
-FAULTS = ({"effect": 0.5}, {"offset": 0.2}, {"offset": -0.2}, {"rate": 0.5})
 # Just beyond the margin itself, it need only not swing wildly.
-MARGIN_GAIN, MARGIN_BAND = 1.03, 0.1
-# It makes up for what a trial's delay, which is a chain of lags, loses.
-DELAYED_GAIN = 1.04
+MARGIN_GAIN, MARGIN_DELAY, MARGIN_BAND = 1.03, 1.04, 0.1
 # A reversal is twice the largest step, and must not lose the plant with these actuators.
 REVERSAL_EFFECTS = (1.0, 0.8, 1.2)
 # Commands are lowered until holding them takes no more than this share of the travel.
 HOLDABLE = 0.9
-MAX_CASES = 96
+MAX_CASES = 160
 
 
 class Cases(NamedTuple):
@@ -63,7 +59,7 @@ def nominal_cases(env: TrackingEnv, plant: DesignPlant, goals: Goals) -> Cases:
     _, inputs, _, outputs = plant.counts
     cases = []
     steps = [
-        (sign * size, one) for size in STEP_SIZES for sign in (1, -1) for one in np.eye(outputs)
+        (sign * size, one) for size in STEP_SIZES for sign in _signs(plant) for one in np.eye(outputs)
     ]
     for size, stepped in steps:
         own = np.where(stepped, abs(size), np.nan)
@@ -90,14 +86,16 @@ def nominal_cases(env: TrackingEnv, plant: DesignPlant, goals: Goals) -> Cases:
             "band": REST_BAND,
             "band_steps": goals.recovery_steps,
         }
-        for push, sign in itertools.product(pushes, (1, -1)):
+        for push, sign in itertools.product(pushes, _signs(plant)):
             cases.append(
                 limits
                 | {name: sign * one for name, one in push.items()}
                 | {"state_limit": goals.state_limit}
             )
     if goals.error_after_fault.min() < np.inf:
-        for (size, stepped), fault in itertools.product(steps[: 2 * outputs], FAULTS):
+        largest = [one for one in steps if abs(one[0]) == 1]
+        for (size, stepped), (effect, offset, rate) in itertools.product(largest, itertools.chain(*FAULTS.values())):
+            fault = {"effect": 1 - effect, "offset": offset, "rate": 1 - rate}
             cases.append(
                 fault
                 | {"command": size * stepped, "rest_band": goals.error_after_fault, "is_late": True}
@@ -106,66 +104,59 @@ def nominal_cases(env: TrackingEnv, plant: DesignPlant, goals: Goals) -> Cases:
 
 
 def stress_cases(env: TrackingEnv, plant: DesignPlant, goals: Goals) -> Cases:
-    """Return the largest steps, with gains or delays at the margins, and a late offset."""
+    """Return large steps with a late offset, with a gain or a delay at its margin, and reversed."""
     _, inputs, _, outputs = plant.counts
-    random = np.random.default_rng(0)
-    loops = np.unique(np.vstack([np.eye(inputs), np.ones(inputs)]), axis=0)
-    ways = [
-        ("effect", RESTING_GAIN, REST_BAND),
-        ("gain", RESTING_GAIN, REST_BAND),
-        ("gain", MARGIN_GAIN, MARGIN_BAND),
+    steps = [sign * one for sign in _signs(plant) for one in np.eye(outputs)]
+    at_margins = [
+        change | {"command": size * step, "rest_band": MARGIN_BAND * size / 2}
+        for loop in np.eye(inputs)
+        for change in (
+            {"gain": (MARGIN_GAIN * goals.gain) ** loop},
+            {"gain": (MARGIN_GAIN * goals.gain) ** -loop},
+            {"delay": MARGIN_DELAY * loop},
+        )
+        for size, step in itertools.product((1, 0.5), steps)
     ]
-    holding, cases = _holding(plant), []
-    variants = range(4 if inputs == 1 else 2)
-    for (name, share, band), loop, power, variant in itertools.product(
-        ways, loops, (1, -1), variants
-    ):
-        if share == MARGIN_GAIN and loop.sum() > 1:
-            continue
-        factors = (share * goals.gain) ** (power * loop)
-        signs = random.choice([-1.0, 1.0], outputs + inputs)
-        if inputs == 1:
-            signs = (-1.0) ** np.array([variant, variant // 2])
-        command, offset = signs[:outputs], LATE_OFFSET * signs[outputs:] * (share != MARGIN_GAIN)
-        if outputs > 1 and (variant or share == MARGIN_GAIN):
-            command = command * np.eye(outputs)[random.integers(outputs)]
-        if share == MARGIN_GAIN:
-            size = 0.5 if variant >= len(variants) // 2 else 1.0
-            command, band = size * command, size * band / 2
-        # A factor before the actuator can lose travel, but not gain any.
-        low, high = (
-            HOLDABLE
-            * env.model.command_range
-            * (factors if name == "effect" else np.minimum(factors, 1))
-        )
-        for _ in range(20):
-            needed = holding(command) - offset
-            if ((low <= needed) & (needed <= high)).all():
-                break
-            command = 0.9 * command
-        cases.append(
-            {
-                name: factors,
-                "command": command,
-                "offset": offset,
-                "is_late": True,
-                "rest_band": band,
-            }
-        )
-    for loop, sign, size in itertools.product(np.eye(inputs), (1, -1), (1, 0.5)):
-        stepped = np.eye(outputs)[random.integers(outputs)]
-        delayed = {
-            "delay": MARGIN_GAIN * loop,
-            "gain": DELAYED_GAIN**loop,
-            "rest_band": MARGIN_BAND * size / 2,
-        }
-        cases.append(delayed | {"command": sign * size * stepped})
-    for sign, effect in itertools.product((1, -1), REVERSAL_EFFECTS):
-        stepped = sign * np.eye(outputs)[random.integers(outputs)]
-        cases.append(
-            {"command": stepped, "effect": effect, "reverses": True, "rest_band": MARGIN_BAND}
-        )
+    holding = _holding(plant)
+    cases = [_holdable(one, env, holding) for one in (*_with_offsets(steps, goals), *at_margins)]
+    cases += [
+        {"command": step, "effect": effect, "reverses": True, "rest_band": MARGIN_BAND}
+        for step, effect in itertools.product(steps, REVERSAL_EFFECTS)
+    ]
     return _at_every_point(cases, env, plant)
+
+
+def _signs(plant: DesignPlant) -> tuple[int, ...]:
+    return (1,) if plant.is_symmetric else (1, -1)
+
+
+def _with_offsets(steps: list[np.ndarray], goals: Goals) -> Iterator[dict[str, Any]]:
+    """Steps that must come to rest after an offset, with each gain and all gains near a margin."""
+    inputs, outputs, random = len(goals.gain), len(steps[0]), np.random.default_rng(0)
+    loops = np.unique(np.vstack([np.eye(inputs), np.ones(inputs)]), axis=0)
+    changes = [
+        {name: (RESTING_GAIN * goals.gain) ** powers}
+        for name, powers in itertools.product(("effect", "gain"), (*loops, *-loops))
+    ]
+    for change in ({}, *changes):
+        together = [random.choice([-1.0, 1.0], outputs)] * (outputs > 1)
+        for step in (*steps, *together):
+            offsets = [[1], [-1]] if inputs == 1 else [random.choice([-1.0, 1.0], inputs)]
+            for offset in INPUT_OFFSET * np.array(offsets):
+                yield change | {"command": step, "offset": offset, "is_late": True, "rest_band": REST_BAND}
+
+
+def _holdable(case: dict[str, Any], env: TrackingEnv, holding: Any) -> dict[str, Any]:
+    """The case, with its command lowered until the actuators can hold it."""
+    # A factor before the actuator can lose travel, but not gain any.
+    reach = HOLDABLE * case.get("effect", 1) * np.minimum(case.get("gain", 1), 1)
+    (low, high), command = reach * env.model.command_range, case["command"]
+    for _ in range(20):
+        needed = holding(command) - case.get("offset", 0)
+        if ((low <= needed) & (needed <= high)).all():
+            break
+        command = 0.9 * command
+    return case | {"command": command}
 
 
 def _holding(plant: DesignPlant) -> Any:

@@ -9,8 +9,6 @@ from envs_jax.tracking.env import TrackingEnv
 from jaxrl_flight.config.requirements import Requirements
 from jaxrl_flight.synthesis.bounds import ruled_out
 
-# In a baseline's cost, as in `apg`'s by default: of the commands' activity, beside the error.
-ACTIVITY_WEIGHT = 0.004
 # What counts as no steady-state error, as a share of the largest command.
 NO_ERROR = 0.005
 # The share of the gain margin at which a loop must still come to rest: 1.9 of 2.

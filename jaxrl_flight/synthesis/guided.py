@@ -4,7 +4,7 @@ What is learned is a departure from a classical design. It is taken in whitened 
 every direction moves the closed loop about as much, so one learning rate suits any plant.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -95,7 +95,7 @@ class Classical(NamedTuple):
     @classmethod
     def of(cls, plant: DesignPlant, trials: Trials, clearance: float) -> Self:
         """Tune an LQG controller whose margins are `clearance` times the goals."""
-        family, activity_weight = LqgDesign(plant), trials.activity_weight
+        family, activity_weight = LqgDesign(plant), trials.weights.activity
         best = SimulatedSearch(plant, trials).best(family, clearance, GENERATIONS)[None]
         lqr, kalman = jax.tree.map(
             lambda leaf: leaf[0] if leaf.ndim > 3 else leaf, family.feedback(best)
@@ -150,10 +150,9 @@ class GuidedDesign:
         after a disturbance by about its own size. The gains of the regulator and the observer
         nearly cancel on a hard plant, and without this a gradient step could hardly move them.
         """
-        whole = self.plant
-        plant = replace(whole, angles=whole.angles[::3], responses=whole.responses[:, ::3])
+        plant = self.plant.coarse.thinned(3)
         _, inputs, readings, _ = plant.counts
-        points = np.arange(len(feedback)) if len(feedback) > 1 else extreme_points(whole, 3)
+        points = np.arange(len(feedback)) if len(feedback) > 1 else extreme_points(plant, 3)
         states = guided_sizes(plant).states
         octaves = np.gradient(np.log2(plant.angles))[:, None, None]
         of_steps = plant.responses[points, :, readings:, :inputs] * np.sqrt(
@@ -228,8 +227,7 @@ class GuidedDesign:
         ]
 
         # If the plant treats both signs alike, so does the network.
-        ends, units = plant.fixed_params["command_range"], len(departure["biases"])
-        uneven = plant.held_inputs is not None or bool(ends.sum(axis=0).any())
+        units, uneven = len(departure["biases"]), not plant.is_symmetric
         # Some units resolve the last tenth of a step, and others the whole.
         steepness = np.geomspace(0.3, 5, units)
         weights = self.steering.right[0].T @ departure["weights"] * np.tile(steepness, 2)

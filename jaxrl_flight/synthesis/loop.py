@@ -1,13 +1,14 @@
 """The linear loop that a law closes: its sensitivity, its distance from the margins, its growth.
 
 Functions take the law's matrix as [..., scheduled point, row, column], and `xp`: NumPy for a
-search, or `jax.numpy` for gradients. `points` picks among the plant's checked points.
+search, or `jax.numpy` for gradients. `points` picks among the plant's checked points, with trim
+first, and `frequencies` among its angles.
 """
 
 import math
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +26,19 @@ REGION_EXPONENT = 1.5
 JOINT_PEAK = 10.0
 # The reference model's loop must be stable with each of these factors on its gain.
 GUIDE_GAINS = (0.75, 1.0, 1.3)
+# The report tries delays in steps of 3 %, so a delay margin needs a little more than the others.
+DELAY_ROOM = 1.015
+EVERY = slice(None)
+_NO_CROSSOVER = 1e9
+
+
+class Margins(NamedTuple):
+    """How a loop stands to the margins that are required."""
+
+    clearances: Any
+    """[..., point, frequency, kind]: margins over those required, so 1 or more where they are met."""
+    delays_steps: Any
+    """[..., input]: the delay that each loop must stand in a large step."""
 
 
 def _feedback(plant: DesignPlant, matrix: Any, states: int, points: Any, xp: ModuleType) -> Any:
@@ -41,10 +55,10 @@ def _feedback(plant: DesignPlant, matrix: Any, states: int, points: Any, xp: Mod
 
 
 def _shifts(plant: DesignPlant, states: int) -> np.ndarray:
-    """z·I less the commands' own past, in double precision, since z − 1 can be tiny."""
+    """The diagonal of z·I less the commands' own past, in double precision: z − 1 can be tiny."""
     inputs = plant.counts[1]
     is_command = np.arange(states + 2 * inputs) >= states + inputs
-    return (np.exp(1j * plant.angles)[:, None, None] - is_command) * np.eye(len(is_command))
+    return np.exp(1j * plant.angles)[:, None, None] - is_command
 
 
 def log_characteristic(
@@ -52,7 +66,8 @@ def log_characteristic(
 ) -> jax.Array:
     """Return, at each frequency, a value that changes as the closed loop's Σ ln |z − pole|."""
     own, _ = _feedback(plant, matrix, states, points, jnp)
-    of_law = _shifts(plant, states).astype(np.complex64) - own[..., None, :, :]
+    shifts = _shifts(plant, states) * np.eye(own.shape[-1])
+    of_law = shifts.astype(np.complex64) - own[..., None, :, :]
     # d ln det M = tr(M⁻¹ dM)
     of_law, of_loop = (
         (inverse(jax.lax.stop_gradient(one)).mT * one).real.sum(axis=(-2, -1))
@@ -62,7 +77,7 @@ def log_characteristic(
 
 
 def command_response(
-    plant: DesignPlant, matrix: Any, states: int, signals: np.ndarray, points: Any, xp: ModuleType
+    plant: DesignPlant, matrix: Any, states: int, signals: np.ndarray, points: Any, xp: ModuleType, frequencies: Any = EVERY
 ) -> Any:
     """Return the response of the law's commands, as [..., point, frequency, input, column].
 
@@ -75,21 +90,24 @@ def command_response(
     z = np.exp(1j * plant.angles)[:, None, None]
     read, error = signals[..., :readings, :], -signals[..., readings:, :]
     seen = np.concatenate([(1 - 1 / z) * read, (1 - 1 / z) * error, error], axis=-2)
-    driven = of_signals[..., None, :, :] @ xp.asarray(seen.astype(kind))[points]
-    solved = solve(_shifts(plant, states).astype(kind) - own[..., None, :, :], driven)
-    return z.astype(kind) * solved[..., -inputs:, :]
+    seen, shifts, z = (
+        xp.asarray(one.astype(kind))[..., frequencies, :, :] for one in (seen, _shifts(plant, states), z)
+    )
+    driven = of_signals[..., None, :, :] @ seen[points]
+    solved = solve(shifts * np.eye(own.shape[-1], dtype=np.float32) - own[..., None, :, :], driven)
+    return z * solved[..., -inputs:, :]
 
 
 def input_sensitivity(
-    plant: DesignPlant, matrix: Any, states: int, points: Any, xp: ModuleType
+    plant: DesignPlant, matrix: Any, states: int, points: Any, xp: ModuleType, frequencies: Any = EVERY
 ) -> Any:
     """Return S = (I + L)⁻¹ at the plant's inputs, as [..., point, frequency, input, input]."""
     inputs = plant.counts[1]
-    loop = command_response(plant, matrix, states, plant.responses[..., :inputs], points, xp)
+    loop = command_response(plant, matrix, states, plant.responses[..., :inputs], points, xp, frequencies)
     return 1 / (1 - loop) if inputs == 1 else inverse(np.eye(inputs, dtype=np.float32) - loop)
 
 
-def clearances(sensitivity: Any, angles: np.ndarray, goals: Goals, xp: ModuleType) -> Any:
+def clearances(sensitivity: Any, angles: Any, goals: Goals, xp: ModuleType) -> Any:
     """Return, at each frequency, the margins over those required: 1 or more where they are met.
 
     The last axis has each loop with the others closed, the disk, and all loops at `joint_gains`.
@@ -98,7 +116,7 @@ def clearances(sensitivity: Any, angles: np.ndarray, goals: Goals, xp: ModuleTyp
     """
     own = xp.diagonal(sensitivity, axis1=-2, axis2=-1)
     factor = xp.log((own + 1e-9) / (own - 1 + 1e-9j))
-    lag_rad = np.maximum(goals.phase_rad, np.outer(angles, goals.delay_steps)).astype(np.float32)
+    lag_rad = xp.maximum(goals.phase_rad, xp.outer(angles, goals.delay_steps)).astype(np.float32)
     phase = factor.imag / xp.where(factor.imag < 0, lag_rad, goals.phase_rad.astype(np.float32))
     gain = factor.real / np.log(goals.gain).astype(np.float32)
     loops = sum((one**2 + 1e-8) ** (REGION_EXPONENT / 2) for one in (gain, phase)) ** (
@@ -114,19 +132,34 @@ def clearances(sensitivity: Any, angles: np.ndarray, goals: Goals, xp: ModuleTyp
     return xp.concatenate([loops, *(one[..., None] for one in others)], axis=-1)
 
 
-def margin_delays(sensitivity: Any, plant: DesignPlant, goals: Goals, xp: ModuleType) -> Any:
-    """Return, in samples, the delay that each loop must stand, from its sensitivity at one point.
+def margins(plant: DesignPlant, sensitivity: Any, goals: Goals, xp: ModuleType, frequencies: Any = EVERY) -> Margins:
+    """Return the `clearances`, with that of each loop's delay margin, and the delays to be stood.
 
-    It is the delay margin, or the one whose lag at the last gain crossover is the phase margin.
+    As in the report, a loop must stand the delay whose lag is the phase margin, at that gain
+    crossover at trim which has the least delay margin. It must do so at every other point too.
     """
+    angles = xp.asarray(plant.angles, np.float32)[frequencies]
+    at, spare_steps = _crossovers(sensitivity, angles, xp)
+    trims = EVERY if plant.held_inputs is None else slice(1)
+    at, at_trim = (one[..., trims, :, :].reshape(*one.shape[:-3], -1, one.shape[-1]) for one in (at, spare_steps))
+    crossover = xp.take_along_axis(at, at_trim.argmin(axis=-2)[..., None, :], axis=-2)[..., 0, :]
+    crossover = xp.where(at_trim.min(axis=-2) < _NO_CROSSOVER, crossover, plant.step)
+    delays = xp.maximum(goals.phase_rad / crossover, goals.delay_steps).astype(np.float32)
+    of_delays = spare_steps / (DELAY_ROOM * delays[..., None, None, :])
+    return Margins(xp.concatenate([clearances(sensitivity, angles, goals, xp), of_delays], axis=-1), delays)
+
+
+def _crossovers(sensitivity: Any, angles: Any, xp: ModuleType) -> tuple[Any, Any]:
+    """Where each loop's gain is 1, from each frequency to the next, and the delay margin there."""
     own = xp.diagonal(sensitivity, axis1=-2, axis2=-1)
-    size, logs = xp.log(xp.abs(1 - own) / xp.abs(own) + 1e-9), np.log(plant.angles)[:, None]
-    before, after = size[..., :-1, :], size[..., 1:, :]
-    falls = (before > 0) & (after <= 0)
-    at = logs[:-1] + np.diff(logs, axis=0) * before / xp.where(falls, before - after, 1)
-    crossover = xp.where(falls, xp.exp(xp.where(falls, at, 0)), 0).max(axis=-2)
-    lagging = goals.phase_rad / xp.where(crossover > 0, crossover, plant.step)
-    return xp.maximum(lagging, goals.delay_steps).astype(np.float32)
+    gains = (1 - own + 1e-9j) / (own + 1e-9)
+    following = np.minimum(np.arange(len(angles)) + 1, len(angles) - 1)
+    size, ratio = xp.log(xp.abs(gains)), xp.log(gains[..., following, :] / gains)
+    crosses = size * size[..., following, :] < 0
+    share = xp.where(crosses, -size / xp.where(crosses, ratio.real, 1), 0)
+    at = angles[:, None] * (angles[following] / angles)[:, None] ** share
+    lag_rad = (xp.angle(-gains) + share * ratio.imag) % (2 * np.pi)
+    return at, xp.where(crosses, lag_rad / at, _NO_CROSSOVER)
 
 
 def joint_gains(goals: Goals) -> np.ndarray:

@@ -17,3 +17,5 @@ FAULTS: dict[str, list[tuple[float, ...]]] = {
 }
 # A mode counts as unstable if it grows e-fold within so many episodes.
 E_FOLD_EPISODES = 10
+# In a design's cost by default: of the commands' activity, beside the error.
+ACTIVITY_WEIGHT = 0.004

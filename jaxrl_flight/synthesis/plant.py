@@ -1,6 +1,7 @@
 """A tracking plant as a design sees it: small linear models, and frequency responses."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +18,9 @@ from jaxrl_flight.synthesis.law import Params, schedule_points, schedule_weights
 ASSUMED_NOISE = 1e-3
 MAX_READINGS = 12
 FREQUENCIES = 112
+# Each interval between those is split into so many. Gradients would find a gap in a coarser grid,
+# and hide a resonance there.
+FINENESS = 4
 # In radians for each response time.
 LOWEST_FREQUENCY = 0.03
 # In response times: how soon spare actuators stop working against one another.
@@ -53,6 +57,8 @@ class DesignPlant:
     fixed_params: Params
     """Those of the law's parameters that no design changes."""
     has_every_state: bool
+    is_symmetric: bool
+    """Whether the plant treats both signs alike: it is linear, with equal travel either way."""
 
     @classmethod
     def of(cls, env: TrackingEnv, params: TrackingParams) -> Self:
@@ -107,7 +113,18 @@ class DesignPlant:
             fixed_params=_fixed_params(env, params.dt_s, mixes, of_all_readings)
             | {"command_offsets": offsets},
             has_every_state=not model.sensors,
+            is_symmetric=not isinstance(model.dynamics, HasEquilibria)
+            and not model.command_range.sum(axis=0).any(),
         )
+
+    @cached_property
+    def coarse(self) -> Self:
+        """The plant with few enough frequencies for a search among many classical designs."""
+        return self.thinned(FINENESS)
+
+    def thinned(self, stride: int) -> Self:
+        """Return the plant with only one frequency in `stride`."""
+        return replace(self, angles=self.angles[::stride], responses=self.responses[:, ::stride])
 
     @property
     def counts(self) -> tuple[int, int, int, int]:
@@ -182,11 +199,10 @@ def _angles(a: np.ndarray, step: float) -> np.ndarray:
         [-3, -1, -0.3, 0.3, 1, 3], np.maximum(np.abs(light.real), light.imag / 200)
     )
     grid = np.geomspace(LOWEST_FREQUENCY * step, np.pi, FREQUENCIES)
-    return np.unique(
-        np.clip(
-            np.hstack([grid[0] * 0.7 ** np.arange(1, 7), grid, near.ravel()]), grid[0] / 10, np.pi
-        )
-    )
+    grid = np.hstack([grid[0] * 0.7 ** np.arange(1, 7), grid, near.ravel()])
+    grid = np.unique(np.clip(grid, LOWEST_FREQUENCY * step / 10, np.pi))
+    places = np.arange(FINENESS * (len(grid) - 1) + 1) / FINENESS
+    return np.interp(places, np.arange(len(grid)), grid)
 
 
 def _response(model: SampledModel, angles: np.ndarray) -> np.ndarray:

@@ -101,7 +101,7 @@ def search_feedback(
 
     Returns whole search vectors, the best first. The margins are to be `clearance` times the goals.
     """
-    plant, count = family.plant, len(family.feedback_bounds)
+    plant, count = family.plant.coarse, len(family.feedback_bounds)
     first = spread_over(family.bounds, common=6)
 
     def costs(vectors: np.ndarray) -> np.ndarray:
@@ -121,11 +121,16 @@ def extreme_points(plant: DesignPlant, most: int) -> np.ndarray:
     return np.unique(order[np.linspace(0, len(order) - 1, most).round().astype(int)])
 
 
+def searched_points(plant: DesignPlant) -> np.ndarray:
+    """Return the few points at which a search checks the margins: trim, and the extremes."""
+    return np.union1d(0, extreme_points(plant, MAX_POINTS))
+
+
 def _feedback_costs(
     plant: DesignPlant, matrix: np.ndarray, goals: Goals, clearance: float, activity_weight: float
 ) -> np.ndarray:
     _, inputs, readings, outputs = plant.counts
-    states, points = baseline_sizes(plant).states, extreme_points(plant, MAX_POINTS)
+    states, points = baseline_sizes(plant).states, searched_points(plant)
     noise = np.vstack([np.eye(readings), plant.of_readings]) * plant.noise
     signals = np.concatenate(
         [plant.responses, np.broadcast_to(noise, (*plant.responses.shape[:2], *noise.shape))],
@@ -147,24 +152,21 @@ def _feedback_costs(
     activity = (
         root_sum_of_squares(difference * commands[..., pushes:]) / plant.step / np.sqrt(inputs)
     )
-    missing = missing_margins(plant, matrix, goals, clearance, points, sensitivity)
+    missing, _ = missing_margins(plant, matrix, goals, clearance, sensitivity)
     return (
         np.log(error + activity_weight * activity) * (missing < clearance) + MARGIN_COST * missing
     )
 
 
 def missing_margins(
-    plant: DesignPlant,
-    matrix: np.ndarray,
-    goals: Goals,
-    clearance: float,
-    points: np.ndarray,
-    sensitivity: np.ndarray | None = None,
-) -> np.ndarray:
-    """Return how far each baseline's margins are below `clearance`, and more if it is unstable."""
-    states = baseline_sizes(plant).states
-    if sensitivity is None:
-        sensitivity = loop.input_sensitivity(plant, matrix, states, points, np)
-    least = loop.clearances(sensitivity, plant.angles, goals, np).min(axis=(1, 2, 3))
-    unstable = loop.instability(plant, matrix, states, goals, points, np)
-    return np.where(unstable > 0, clearance + unstable, np.maximum(0, clearance - least))
+    plant: DesignPlant, matrix: np.ndarray, goals: Goals, clearance: float, sensitivity: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return how far each baseline's margins are below `clearance`, and the delays it must stand.
+
+    It is further if the loop is unstable. `sensitivity` is that at `searched_points`.
+    """
+    clearances, delays_steps = loop.margins(plant, sensitivity, goals, np)
+    states, least = baseline_sizes(plant).states, clearances.min(axis=(1, 2, 3))
+    unstable = loop.instability(plant, matrix, states, goals, searched_points(plant), np)
+    missing = np.where(unstable > 0, clearance + unstable, np.maximum(0, clearance - least))
+    return missing, delays_steps

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,8 @@ from jaxrl_flight.synthesis.lqg import baseline_sizes
 from jaxrl_flight.synthesis.pid import PidDesign
 from jaxrl_flight.synthesis.plant import DesignPlant
 from jaxrl_flight.synthesis.search import FAILED, POPULATION, Family
-from jaxrl_flight.synthesis.trials import TEST, TRAINING, Episodes, Trials
+from jaxrl_flight.synthesis.simulation import Episodes
+from jaxrl_flight.synthesis.trials import TEST, TRAINING, Trials, no_misses, with_misses
 
 EPISODES = 48
 FEEDBACK_GENERATIONS = 16
@@ -35,9 +36,10 @@ class SimulatedSearch:
     def __init__(self, plant: DesignPlant, trials: Trials) -> None:
         self.plant, self.trials = plant, trials
         self.law = Law(baseline_sizes(plant), plant.counts[1])
-        self.episodes = jit_to_simulate(
-            lambda: trials.drawn(as_splitmix(jax.random.key(0)), SPAN, EPISODES), briefly=True
-        )()
+        self._drawn = jit_to_simulate(
+            lambda misses: trials.drawn(as_splitmix(jax.random.key(0)), SPAN, EPISODES, misses), briefly=True
+        )
+        self.episodes = self._drawn(no_misses())
         family = PidDesign(plant)
         example = candidate_params(family, family.bounds.mean(axis=1))
 
@@ -47,6 +49,10 @@ class SimulatedSearch:
                 scores.nominal_shortfall + scores.stress_shortfall
             )
 
+        def missed(misses: jax.Array, params: Params, delays: jax.Array) -> jax.Array:
+            return with_misses(misses, trials.tested(self.law, example | params, delays))
+
+        self._missed = jit_to_simulate(missed, briefly=True)
         batch = {
             name: jax.ShapeDtypeStruct((POPULATION, *example[name].shape), np.float32)
             for name in TUNED
@@ -62,36 +68,45 @@ class SimulatedSearch:
         clearance: float,
         generations: int,
         each_generation: Callable[[], None] = lambda: None,
+        rounds: int = 1,
     ) -> np.ndarray:
-        """Return the best search vector whose margins are `clearance` times the goals."""
-        plant, goals = self.plant, self.trials.goals
-        points = np.union1d(0, search.extreme_points(plant, search.MAX_POINTS))
+        """Return the best search vector whose margins are `clearance` times the goals.
 
-        def costs(vectors: np.ndarray) -> np.ndarray:
-            each_generation()
+        The generations are shared among `rounds`. Between those, the best candidate meets every
+        case, and the ones that it misses take the place of others in the search's episodes.
+        """
+        plant, goals = self.plant.coarse, self.trials.goals
+        states, points = self.law.sizes.states, search.searched_points(plant)
+
+        def designed(vectors: np.ndarray) -> tuple[Params, np.ndarray, np.ndarray]:
             params = family.params(vectors)
-            matrix = params["matrix"]
-            sensitivity = loop.input_sensitivity(plant, matrix, self.law.sizes.states, points, np)
-            missing = search.missing_margins(plant, matrix, goals, clearance, points, sensitivity)
-            delays = loop.margin_delays(sensitivity[:, 0], plant, goals, np)
+            sensitivity = loop.input_sensitivity(plant, params["matrix"], states, points, np)
+            found = search.missing_margins(plant, params["matrix"], goals, clearance, sensitivity)
+            return {name: np.float32(params[name]) for name in TUNED}, *found
+
+        def costs(episodes: Episodes, vectors: np.ndarray) -> np.ndarray:
+            each_generation()
+            params, missing, delays = designed(vectors)
             with self._compiling:
                 compiled = self._compiled()
-            simulated = compiled(
-                {name: np.float32(params[name]) for name in TUNED}, delays, self.episodes
-            )
-            return np.nan_to_num(np.float64(simulated), nan=FAILED / 2) + (
-                search.MARGIN_COST * missing
-            )
+            simulated = np.float64(compiled(params, delays, episodes))
+            return np.nan_to_num(simulated, nan=FAILED / 2) + search.MARGIN_COST * missing
 
         # On a hard plant, only a long search of the linear loop finds the margins. On an easy one
         # it ends at gains that the limits turn into a limit cycle, so most come from a short one.
         long, short = (
-            search.search_feedback(family, goals, clearance, self.trials.activity_weight, count)
+            search.search_feedback(family, goals, clearance, self.trials.weights.activity, count)
             for count in (FEEDBACK_GENERATIONS, 1)
         )
         share = POPULATION // 4
-        first = np.vstack([long[:share], short[:-share]])
-        return search.evolved(costs, family.bounds, first, generations)[0][0]
+        population = np.vstack([long[:share], short[:-share]])
+        episodes, misses, rounds = self.episodes, no_misses(), max(1, min(rounds, generations // 4))
+        for index, part in enumerate(np.array_split(range(generations), rounds), 1):
+            population, found = search.evolved(partial(costs, episodes), family.bounds, population, len(part))
+            if index < rounds and found[0] < FAILED:
+                params, _, delays = jax.tree.map(lambda leaf: leaf[0], designed(population[:1]))
+                episodes = self._drawn(misses := self._missed(misses, params, delays))
+        return population[0]
 
 
 def candidate_params(family: Family, vector: np.ndarray) -> Params:

@@ -7,15 +7,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from envs_jax.prng import as_splitmix
 from envs_jax.tracking.arrays import floats
 from envs_jax.tracking.disturbances import Fault, Load
-from envs_jax.tracking.env import TrackingEnv, TrackingParams, TrackingState
-from envs_jax.tracking.references import RandomReference, RecordedReference
+from envs_jax.tracking.env import TrackingEnv, TrackingParams
+from envs_jax.tracking.references import RandomReference
 from jaxrl_flight.pytrees import select_rows
-from jaxrl_flight.synthesis.cases import Cases, nominal_cases, stress_cases
+from jaxrl_flight.synthesis.cases import MAX_CASES, Cases, nominal_cases, stress_cases
 from jaxrl_flight.synthesis.goals import Goals
 from jaxrl_flight.synthesis.law import Law, Params
+from jaxrl_flight.synthesis.metric_definitions import ACTIVITY_WEIGHT
 from jaxrl_flight.synthesis.plant import DesignPlant, design_noise
+from jaxrl_flight.synthesis.simulation import Episodes, simulate
 from jaxrl_flight.types import PyTree
 
 # An environment may discard its first action.
@@ -24,18 +27,15 @@ FIRST_STEP = 2
 RECOVERY = 6 / 16
 # As a share of the episode: when a command that reverses does so.
 REVERSAL = 3 / 16
-# The error that stands for a lost episode, as a share of the largest command.
-LOST_ERROR = 3.0
 # Of the scripted cases' errors, beside those of the task's own episodes.
 SCRIPTED_WEIGHT = 0.05
-# One episode's gradient by one command is cut off here, so that none outweighs all others.
-LARGEST_GRADIENT = 1.0
 # The activity at rest, in half-travels per response time, above which a command is chattering.
 CHATTER = 0.02
 # As a share of the largest command.
 FINE_BAND = 0.004
-# At a lag of 45°, so many lose 4 % of gain where a delay loses none.
-LAGS = 8
+TEST_EPISODES = 64
+# A case that a test missed is drawn so much more often, by a count of misses that fades.
+MISSED_WEIGHT, MISSES_KEPT = 4.0, 0.7
 
 
 class Span(NamedTuple):
@@ -52,20 +52,13 @@ TRAINING = Span(10 / 16, 2 / 16, 0.65)
 TEST = Span(14 / 16, 2 / 16, 0.8)
 
 
-class Episodes(NamedTuple):
-    """All that is fixed beforehand in a batch of trials: the task's episodes, then the cases."""
+class CostWeights(NamedTuple):
+    """The weights of what a design's cost has beside the mean |error|."""
 
-    start: TrackingState
-    plants: PyTree
-    """With a leading axis of episodes, unless all have the one plant."""
-    references: jax.Array
-    """[time, episode, output]"""
-    noise: jax.Array
-    gain: jax.Array
-    delay: jax.Array
-    offset_step: jax.Array
-    cases: Cases
-    is_stress: jax.Array
+    activity: float = ACTIVITY_WEIGHT
+    """Of the mean |u̇|, in half-travels per response time."""
+    settling: float = 0
+    """Of the share of an episode that a nominal case spends outside `FINE_BAND`."""
 
 
 class Scores(NamedTuple):
@@ -76,6 +69,18 @@ class Scores(NamedTuple):
     """The mean |error| in the task's own episodes, as a share of the largest command."""
     nominal_shortfall: jax.Array
     stress_shortfall: jax.Array
+    missed: jax.Array
+    """Whether each case falls short."""
+
+
+def no_misses() -> jax.Array:
+    """Return a first count of each case's misses, whose shape suits any plant."""
+    return jnp.zeros(2 * MAX_CASES, jnp.float32)
+
+
+def with_misses(misses: jax.Array, test: Scores) -> jax.Array:
+    """Return the count of each case's misses after one more test."""
+    return (MISSES_KEPT * misses).at[: len(test.missed)].add(test.missed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,15 +90,13 @@ class Trials:
     env: TrackingEnv
     params: TrackingParams
     goals: Goals
-    activity_weight: float
+    weights: CostWeights
     episode_steps: int
     step: float
     nominal_plants: PyTree
     noise: jax.Array
     nominal: Cases
     stress: Cases
-    settling_weight: float = 0
-    """In the cost, of the share of an episode that a nominal case spends outside `FINE_BAND`."""
 
     @classmethod
     def of(
@@ -102,15 +105,15 @@ class Trials:
         params: TrackingParams,
         plant: DesignPlant,
         goals: Goals,
-        activity_weight: float,
+        weights: CostWeights,
     ) -> Self:
-        """Script the trials for these goals. The cost is |error| + `activity_weight` · |u̇|."""
+        """Script the trials for these goals."""
         model = env.model
         return cls(
             env,
             params,
             goals,
-            activity_weight,
+            weights,
             plant.episode_steps,
             plant.step,
             model.dynamics.sample(params.dt_s / params.substeps, model.lags_s, 0, 1, 0),
@@ -123,19 +126,21 @@ class Trials:
         """Return the number of samples in a trial."""
         return max(2 * FIRST_STEP, round(span.length * self.episode_steps))
 
-    def drawn(self, key: jax.Array, span: Span, count: int) -> Episodes:
+    def drawn(self, key: jax.Array, span: Span, count: int, misses: jax.Array) -> Episodes:
         """Draw `count` episodes: about half of the task, and the others from the cases."""
         key, nominal_key, stress_key = jax.random.split(key, 3)
-        nominal, stress = (
-            _some(one_key, cases, max(1, round(share * count)))
-            for one_key, cases, share in (
-                (nominal_key, self.nominal, 1 / 6),
-                (stress_key, self.stress, 1 / 3),
-            )
-        )
-        return self.with_cases(
-            key, span, max(1, count - len(nominal.point) - len(stress.point)), nominal, stress
-        )
+        ends = np.cumsum([len(self.nominal.point), len(self.stress.point)])
+        of_nominal, of_stress, _ = jnp.split(misses, ends)
+        nominal = _some(nominal_key, self.nominal, of_nominal, max(1, round(count / 6)))
+        stress = _some(stress_key, self.stress, of_stress, max(1, round(count / 3)))
+        tasks = max(1, count - len(nominal.point) - len(stress.point))
+        return self.with_cases(key, span, tasks, nominal, stress)
+
+    def tested(self, law: Law, params: Params, delays_steps: jax.Array) -> Scores:
+        """Score a law on every case, and on episodes of the task that are always the same."""
+        key = as_splitmix(jax.random.key(0))
+        episodes = self.with_cases(key, TEST, TEST_EPISODES, self.nominal, self.stress)
+        return self.scores(law, params, episodes, TEST, delays_steps)
 
     def with_cases(
         self, key: jax.Array, span: Span, tasks: int, nominal: Cases, stress: Cases
@@ -199,20 +204,20 @@ class Trials:
     ) -> Scores:
         """Simulate the episodes under a law with these parameters, and score them.
 
-        `delays_steps` is the law's `loop.margin_delays`.
+        `delays_steps` is the law's, from `loop.margins`.
         """
         episodes = episodes._replace(delay=episodes.delay * jax.lax.stop_gradient(delays_steps))
-        errors, sent, states, efforts, lost = self._simulated(law, params, episodes)
+        errors, sent, states, efforts, lost = simulate(self.env, self._task(TRAINING), law, params, episodes, self.step)
         cases, tasks = episodes.cases, errors.shape[1] - len(episodes.is_stress)
         # Means are over a whole episode, most of which is at rest.
         mean_errors = jnp.abs(errors).sum(axis=0) / self.episode_steps
         activity = jnp.abs(sent).sum(axis=0) / (self.step * self.episode_steps)
-        costs = mean_errors.mean(axis=1) + self.activity_weight * activity.mean(axis=1)
+        costs = mean_errors.mean(axis=1) + self.weights.activity * activity.mean(axis=1)
         cost = costs[:tasks].mean() + SCRIPTED_WEIGHT * costs[tasks:].mean()
-        if self.settling_weight:
+        if self.weights.settling:
             outside = 1 - 1 / (1 + (errors[:, tasks:] / FINE_BAND) ** 2)
             shares = outside.sum(axis=0).mean(axis=1) / self.episode_steps
-            cost += self.settling_weight * shares.mean(where=~episodes.is_stress)
+            cost += self.weights.settling * shares.mean(where=~episodes.is_stress)
 
         strict, slightly = span.strictness, 1 - (1 - span.strictness) / 10
         ending = max(1, round(span.end * self.episode_steps))
@@ -250,7 +255,7 @@ class Trials:
             jnp.sum(shortfalls * one) / one.sum()
             for one in (~episodes.is_stress, episodes.is_stress)
         )
-        return Scores(cost, mean_errors[:tasks].mean(), nominal + jnp.log1p(in_task) / 4, stress)
+        return Scores(cost, mean_errors[:tasks].mean(), nominal + jnp.log1p(in_task) / 4, stress, shortfalls > 0)
 
     def _task(self, span: Span) -> TrackingParams:
         """The environment's parameters, with all of an episode's events brought into a trial."""
@@ -277,129 +282,15 @@ class Trials:
         leaves = [jnp.concatenate(pair)[indices][:, None] for pair in both]
         return jax.tree.unflatten(jax.tree.structure(self.params.plants), leaves)
 
-    def _simulated(self, law: Law, params: Params, episodes: Episodes) -> tuple[jax.Array, ...]:
-        """The errors, the commands' changes, the limited states and the reference model's effort,
-        as [time, episode, ...], and whether each episode was lost."""
-        env, model, task = self.env, self.env.model, self._task(TRAINING)
-        key, commands = jax.random.key(0), floats(env.scales.commands)
-        limited, limits = (
-            np.array(list(model.state_limits), int),
-            floats(list(model.state_limits.values())),
-        )
-        is_shared = len(jax.tree.leaves(episodes.plants)[0]) == 1
 
-        def stepped(
-            time: Any,
-            state: TrackingState,
-            command: Any,
-            plants: PyTree,
-            reference: Any,
-            noise: Any,
-        ) -> Any:
-            given = task.replace(
-                plants=plants,
-                reference=RecordedReference(reference[None]),
-                disturbances=task.disturbances.replace(drawn_noise=noise),
-            )
-            state = state.replace(time=time, model_index=0)
-            observation, state, _, failed, info = env.step_env(
-                key, state, env.interface.as_action(command), given
-            )
-            return observation, _moving(state), failed, (info["output"] - reference) / commands
-
-        def step(carried: PyTree, given: PyTree) -> PyTree:
-            (state, observation, memory, lags, lost), (time, reference, noise) = carried, given
-            memory = law.step(params, memory, observation)
-            lags, command = _delayed(
-                lags, _with_bounded_gradient(memory.feedback.command), episodes.delay
-            )
-            command *= episodes.gain
-            conditions = episodes.start.conditions
-            fault: Any = conditions.fault
-            offset = fault.offset * (time + 1 >= episodes.offset_step)[:, None]
-            state = state.replace(
-                conditions=conditions._replace(fault=fault._replace(offset=offset))
-            )
-            axes = (None, 0, 0, None if is_shared else 0, 0, 0)
-            observation, state, failed, error = jax.vmap(stepped, axes)(
-                time, state, command, episodes.plants, reference, noise
-            )
-            # A lost plant is put back at trim, where its equations have a value.
-            lost = lost | failed
-            state = state.replace(plant=select_rows(lost, jnp.zeros_like(state.plant), state.plant))
-            error = jnp.where(lost[:, None], LOST_ERROR, error)
-            model = memory.model
-            effort = (
-                jnp.sum(model.recent**2 + model.sent**2 / self.step, axis=1)
-                if model
-                else 0.0 * lost
-            )
-            states = state.plant[:, limited] / limits
-            return (state, observation, memory, lags, lost), (
-                error,
-                memory.feedback.sent,
-                states,
-                effort,
-            )
-
-        count, steps = len(episodes.gain), len(episodes.noise)
-        memory = jax.tree.map(
-            lambda leaf: jnp.zeros((count, *leaf.shape), jnp.float32), law.initial_memory()
-        )
-        at_trim = jnp.tile(params["observation_at_trim"], (count, 1))
-        first = (
-            _moving(episodes.start),
-            at_trim,
-            memory,
-            jnp.zeros((LAGS, *episodes.gain.shape), jnp.float32),
-            jnp.zeros(count, bool),
-        )
-        given = (jnp.arange(steps, dtype=jnp.int32), episodes.references, episodes.noise)
-        # Computing a step again is quicker than storing each of its small arrays.
-        last, kept = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), first, given)
-        *signals, effort = kept
-        lost = last[-1]
-        return (
-            *(jnp.where(lost[:, None], jax.lax.stop_gradient(one), one) for one in signals),
-            effort,
-            lost,
-        )
-
-
-def _delayed(lags: jax.Array, command: jax.Array, steps: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Step a chain of lags that stands for a delay of any length, and return it with its output."""
-    keeps, stepped = steps / (steps + LAGS), []
-    for lag in lags:
-        stepped.append(command := command + keeps * (lag - command))
-    return jnp.stack(stepped), command
-
-
-def _some(key: jax.Array, cases: Cases, count: int) -> Cases:
-    """Evenly spaced cases from a random start, so that every kind is among them."""
-    total = len(cases.point)
-    rows = ((jnp.arange(count) + jax.random.uniform(key, (count,))) * total / count).astype(
-        jnp.int32
-    )
+def _some(key: jax.Array, cases: Cases, misses: jax.Array, count: int) -> Cases:
+    """Cases of every kind, by stratified sampling, with more of those that were missed."""
+    ends = jnp.cumsum(1 + MISSED_WEIGHT * misses)
+    places = (jnp.arange(count) + jax.random.uniform(key, (count,))) * ends[-1] / count
+    rows = jnp.sum(ends[:-1] <= places[:, None], axis=1)
     return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], cases)
-
-
-def _moving(state: TrackingState) -> TrackingState:
-    return state.replace(time=None, model_index=None, conditions=None, drawn_reference=None)
 
 
 def _excess(found: jax.Array, limit: Any) -> jax.Array:
     """By what share a limit is exceeded. A limit near 0 counts as a small one."""
     return jnp.maximum(0, found - jnp.maximum(limit, 1e-4)) / jnp.maximum(limit, 0.005)
-
-
-@jax.custom_vjp
-def _with_bounded_gradient(values: jax.Array) -> jax.Array:
-    return values
-
-
-_with_bounded_gradient.defvjp(
-    lambda values: (values, None),
-    lambda _, gradient: (
-        jnp.where(gradient == gradient, jnp.clip(gradient, -LARGEST_GRADIENT, LARGEST_GRADIENT), 0),
-    ),
-)

@@ -75,7 +75,8 @@ def measurements(config: jf.Config, options: argparse.Namespace) -> Iterator[dic
     for seed in options.seeds:
         policy = train.policy(trained(jax.random.key(seed))[0])
         run, law = TrainedRun.from_policy(policy), ControlLaw(policy.controller, policy.params)
-        bench = bench or Bench(Subject(run, traced, train.config, episodes=0), options.gains)
+        subject = Subject(run, traced, train.config, episodes=0)
+        bench = bench or Bench(subject, options.gains)
         line = {"controller": "apg", "seed": seed, **bench.measure(law)}
         if options.export:
             try:
@@ -85,7 +86,7 @@ def measurements(config: jf.Config, options: argparse.Namespace) -> Iterator[dic
                 line["export_failure"] = str(error)
         yield line
     assert bench
-    tuner = Tuner(traced, bench.requirements, options.generations)
+    tuner = Tuner.beside(subject, traced, bench.requirements, options.generations)
     for name in options.baselines:
         try:
             yield {"controller": name, **bench.measure(tuner.tune(DESIGNS[name]).law)}

@@ -17,7 +17,7 @@ from jaxrl_flight.suites.tracking.simulation import ControlLaw, Draws, LoopState
 from jaxrl_flight.training.keys import Stream, stream_key
 
 GAINS = (0.53, 1.9)
-# Of the whole travel, from end to end.
+# Of the travel from trim to either end, as an action is.
 OFFSET_SHARE = 0.05
 # Of the largest command.
 REST_BAND = 0.02
@@ -41,11 +41,11 @@ class RestTest:
     out if the actuators cannot hold its command at rest, before or after the offset.
     """
 
-    def __init__(self, scenario: Scenario, factors: Sequence[float]) -> None:
+    def __init__(self, scenario: Scenario, factors: Sequence[float], offset_share: float = OFFSET_SHARE) -> None:
         self._scenario = scenario = scenario.nominal()
         model = scenario.env.model
         steps = np.diag(scenario.env.scales.commands)
-        offsets = np.diag(OFFSET_SHARE * 2 * model.input_limits)
+        offsets = np.diag(offset_share * model.input_limits)
         ones = np.ones(len(offsets))
         gains = [ones, *(row for gain in factors for row in ones + np.diag((gain - 1) * ones))]
         cases = []

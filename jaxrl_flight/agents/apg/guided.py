@@ -1,8 +1,9 @@
 """APG on a tracking plant: a classical design, tuned by gradients until it meets requirements."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -21,8 +22,8 @@ from jaxrl_flight.synthesis import loop
 from jaxrl_flight.synthesis.goals import Goals, check_stabilisable, usual_requirements
 from jaxrl_flight.synthesis.guided import Classical, GuidedDesign, first_departure, guided_sizes
 from jaxrl_flight.synthesis.law import Law, Memory, Params, param_shapes
-from jaxrl_flight.synthesis.plant import DesignPlant
-from jaxrl_flight.synthesis.trials import TEST, TRAINING, Trials
+from jaxrl_flight.synthesis.plant import FINENESS, DesignPlant
+from jaxrl_flight.synthesis.trials import TRAINING, CostWeights, Scores, Trials, no_misses, with_misses
 from jaxrl_flight.types import Batch, Context, Hyper, Metrics, Spaces, UpdateInfo
 
 # Margins as multiples of those required: what training aims for, and what a test accepts.
@@ -33,7 +34,6 @@ FIRST_TRUST, TRUST_GROWTH = 0.2, 1.04
 # A step is taken back if it leaves less than this share of the margins.
 SAFE_SHARE = 0.8
 UPDATES_PER_TEST = 25
-TEST_EPISODES = 64
 # Learning goes back to the best law if ln(cost) + shortfall exceeds that one's by this much.
 SETBACK = 0.5
 # A test that is missed raises the weight of its penalty by this factor, up to its limit.
@@ -56,6 +56,8 @@ class GuidedState(NamedTuple):
     """A factor on the feedback's learning rate, which a step that has to be taken back halves."""
     weights: jax.Array
     """Of the penalties on the margins, the nominal cases and the stress cases."""
+    misses: jax.Array
+    """How often each case has lately been missed."""
     best: Params
     """The law that has done best in the tests, which is the policy."""
     best_departure: Params
@@ -63,12 +65,19 @@ class GuidedState(NamedTuple):
     """Its shortfall, which is 0 if it passed, and its cost."""
 
 
+class _Findings(NamedTuple):
+    """What the frequency response and the trials say of a law."""
+
+    clearances: jax.Array
+    instability: jax.Array
+    scores: Scores
+
+
 @dataclass(frozen=True, eq=False)
 class _Problem:
     """What follows from the plant and the requirements, shared by all copies of an agent."""
 
     plant: DesignPlant
-    goals: Goals
     trials: Trials
 
     @cached_property
@@ -97,12 +106,11 @@ class GuidedApg:
             raise InputError("the run that this one goes on from was designed for another plant")
         goals = Goals.of(requirements.over(self.default_requirements(env)), env, params.dt_s)
         check_stabilisable(env)
-        trials = Trials.of(env, params, plant, goals, self.settings.activity_weight)
-        trials = replace(trials, settling_weight=self.settings.settling_weight)
+        trials = Trials.of(env, params, plant, goals, self.cost_weights)
         return replace(
             self,
             spaces=replace(self.spaces, filter=None, law=sizes),
-            problem=_Problem(plant, goals, trials),
+            problem=_Problem(plant, trials),
             trials=trials,
         )
 
@@ -116,6 +124,11 @@ class GuidedApg:
         settings = self.settings
         margins = (settings.gain_margin_db, settings.phase_margin_deg, settings.disk_margin_db)
         return usual_requirements(env, *margins, settings.overshoot_percent)
+
+    @property
+    def cost_weights(self) -> CostWeights:
+        """The weights of the activity and of a step's tail, beside the error."""
+        return CostWeights(self.settings.activity_weight, self.settings.settling_weight)
 
     @property
     def law(self) -> Law:
@@ -144,6 +157,7 @@ class GuidedApg:
             jnp.zeros(()),
             jnp.float32(FIRST_TRUST),
             jnp.ones(3),
+            no_misses(),
             best,
             jax.tree.map(jnp.copy, departure),
             jnp.full(2, 1e9),
@@ -185,42 +199,30 @@ class GuidedApg:
     ) -> tuple[GuidedState, UpdateInfo]:
         """Take a gradient step through episodes of its own, and now and then test the result.
 
-            ln(cost) + w₁ Σ_ω max(0, 1.08 − margin / required)² + w₂, w₃ · the cases' shortfalls
+            ln(cost) + w₁ ln(1 + 10 Σ_ω max(0, 1.08 − margin / required)²) + w₂, w₃ · shortfalls
 
-        Of `batch` it takes only the number of environments, which is that of the episodes.
+        The shortfalls are those of the nominal cases and of the stress cases. Of `batch` it takes
+        only the number of environments, which is that of the episodes.
         """
         assert self.problem and self.trials
         plant, trials, count = self.problem.plant, self.trials, batch.observation.shape[1]
         design = GuidedDesign(plant, *state.classical)
-        episodes_key, points_key = jax.random.split(key)
-        episodes = trials.drawn(episodes_key, TRAINING, count)
-        points: Any = np.arange(total := len(plant.check_weights))
-        if total > POINTS_PER_UPDATE:
-            first = jax.random.randint(points_key, (), 0, total)
-            points = (first + np.arange(POINTS_PER_UPDATE) * total // POINTS_PER_UPDATE) % total
-            points = points.at[0].set(0)  # the delays are those of the first
+        episodes_key, grid_key = jax.random.split(key)
+        episodes = trials.drawn(episodes_key, TRAINING, count, state.misses)
+        points, frequencies = _some_of_the_grid(grid_key, plant)
+
+        def scored(params: Params, delays_steps: jax.Array) -> Scores:
+            return trials.scores(self.law, params, episodes, TRAINING, delays_steps)
 
         def loss(departure: Params) -> tuple[jax.Array, Metrics]:
-            assert self.problem
-            params = design.params(departure)
-            clearances, delays = self._margins(params, points)
-            scores = trials.scores(self.law, params, episodes, TRAINING, delays)
-            matrix = jax.lax.stop_gradient(params["matrix"])
-            unstable = loop.instability(
-                plant, matrix, self.law.sizes.states, self.problem.goals, points, jnp
-            )
+            clearances, instability, scores = self._examined(design.params(departure), scored, points, frequencies)
             crowding = MARGIN_WEIGHT * jnp.sum(jnp.maximum(0, AIMED_CLEARANCE - clearances) ** 2)
-            tremor = loop.guide_instability(plant, self.law, params)
-            penalties = [
-                jnp.log1p(crowding),
-                scores.nominal_shortfall + GUIDE_WEIGHT * tremor,
-                scores.stress_shortfall,
-            ]
+            penalties = [jnp.log1p(crowding), scores.nominal_shortfall, scores.stress_shortfall]
             total = jnp.log(scores.cost) + state.weights @ jnp.stack(penalties)
             return total, {
                 "loss": total,
                 "tracking_error": scores.error,
-                "margin_ratio": jnp.where(unstable > 0, 0, clearances.min()),
+                "margin_ratio": jnp.where(instability > 0, 0, clearances.min()),
             }
 
         with jax.default_matmul_precision("highest"):
@@ -249,41 +251,29 @@ class GuidedApg:
             }
         )
 
-    def _margins(self, params: Params, points: Any) -> tuple[jax.Array, jax.Array]:
+    def _examined(
+        self, params: Params, scored: Callable[[Params, jax.Array], Scores], points: Any = loop.EVERY, frequencies: Any = loop.EVERY
+    ) -> _Findings:
+        """A law's margins and scores. An unstable reference model adds to the nominal shortfall."""
         assert self.problem
-        plant, states = self.problem.plant, self.law.sizes.states
-        sensitivity = loop.input_sensitivity(plant, params["matrix"], states, points, jnp)
-        goals, at_trim = self.problem.goals, jax.lax.stop_gradient(sensitivity[0])
-        clearances = loop.clearances(sensitivity, plant.angles, goals, jnp)
-        return clearances, loop.margin_delays(at_trim, plant, goals, jnp)
+        plant, goals, states = self.problem.plant, self.problem.trials.goals, self.law.sizes.states
+        matrix = params["matrix"]
+        sensitivity = loop.input_sensitivity(plant, matrix, states, points, jnp, frequencies)
+        clearances, delays_steps = loop.margins(plant, sensitivity, goals, jnp, frequencies)
+        instability = loop.instability(plant, jax.lax.stop_gradient(matrix), states, goals, points, jnp)
+        scores = scored(params, delays_steps)
+        tremor = GUIDE_WEIGHT * loop.guide_instability(plant, self.law, params)
+        return _Findings(clearances, instability, scores._replace(nominal_shortfall=scores.nominal_shortfall + tremor))
 
     def _tested(self, state: GuidedState) -> GuidedState:
         """Put the present law through every case, and keep it if it is the best so far."""
         assert self.problem and self.trials
         design = GuidedDesign(self.problem.plant, *state.classical)
-        trials, params = self.trials, design.params(state.departure.params)
-        key = as_splitmix(jax.random.key(0))
-        episodes = trials.with_cases(key, TEST, TEST_EPISODES, trials.nominal, trials.stress)
-        every = slice(None)
-        clearances, delays = self._margins(params, every)
-        scores = trials.scores(self.law, params, episodes, TEST, delays)
-        unstable = loop.instability(
-            self.problem.plant,
-            params["matrix"],
-            self.law.sizes.states,
-            self.problem.goals,
-            every,
-            jnp,
-        )
-        missing = jnp.maximum(0, PASSING_CLEARANCE - clearances.min()) + unstable
-        tremor = loop.guide_instability(self.problem.plant, self.law, params)
-        shortfalls = jnp.stack(
-            [
-                30 * missing,
-                scores.nominal_shortfall + GUIDE_WEIGHT * tremor,
-                scores.stress_shortfall,
-            ]
-        )
+        params = design.params(state.departure.params)
+        clearances, instability, scores = self._examined(params, partial(self.trials.tested, self.law))
+        missing = jnp.maximum(0, PASSING_CLEARANCE - clearances.min()) + instability
+        shortfalls = jnp.stack([30 * missing, scores.nominal_shortfall, scores.stress_shortfall])
+        DEBUG(clearances.min(), shortfalls, scores, state)
         found = jnp.stack([shortfalls.sum(), scores.cost]).astype(jnp.float32)
 
         def rank(shortfall: jax.Array, cost: jax.Array) -> jax.Array:
@@ -312,11 +302,26 @@ class GuidedApg:
             preconditioner=preconditioner,
             last_safe=last_safe,
             trust=trust,
+            misses=jnp.where(is_astray, state.misses, with_misses(state.misses, scores)),
             weights=jnp.clip(weights, 1, np.array(LARGEST_WEIGHTS, np.float32)),
             best=best,
             best_departure=best_departure,
             best_scores=best_scores,
         )
+
+
+def DEBUG(*a): pass
+
+
+def _some_of_the_grid(key: jax.Array, plant: DesignPlant) -> tuple[Any, jax.Array]:
+    """Evenly spaced operating points and frequencies, from a random start."""
+    total, last = len(plant.check_weights), len(plant.angles) - 1
+    first_point, first_frequency = jax.random.randint(key, (2,), 0, np.array([total, FINENESS]))
+    points: Any = np.arange(total)
+    if total > POINTS_PER_UPDATE:
+        points = (first_point + points[:POINTS_PER_UPDATE] * total // POINTS_PER_UPDATE) % total
+        points = points.at[0].set(0)  # the delays are those at trim
+    return points, jnp.minimum(first_frequency + np.arange(0, last + 1, FINENESS), last)
 
 
 def _stepped(

@@ -16,6 +16,7 @@ from jaxrl_flight.config.agents.base import (
     check_untouched,
 )
 from jaxrl_flight.config.agents.spec import CONTINUOUS, AgentSpec, log_range
+from jaxrl_flight.synthesis.metric_definitions import ACTIVITY_WEIGHT
 
 MAX_DEFAULT_HORIZON = 256
 # The design of a control law reads these before training starts, so they are not traced.
@@ -74,7 +75,7 @@ class ApgSettings(AgentSettings):
     overshoot_percent: NonNegativeFloat | None = None
     """On a tracking plant, the most overshoot of a step, unless a requirement states it. None: no
     limit."""
-    activity_weight: NonNegativeFloat = 0.004
+    activity_weight: NonNegativeFloat = ACTIVITY_WEIGHT
     """On a tracking plant, the weight of the actuators' activity in the cost, beside the error."""
     settling_weight: NonNegativeFloat = 0.0
     """On a tracking plant, the weight in the cost of the share of an episode that a step spends

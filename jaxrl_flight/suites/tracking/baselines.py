@@ -4,12 +4,13 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from envs_jax import InputError
 from jaxrl_flight.config.requirements import Requirements
+from jaxrl_flight.hooks import Designs
 from jaxrl_flight.policy.controller import AgentController, PolicyParams
 from jaxrl_flight.reports.suite import Subject
 from jaxrl_flight.reports.threads import stop_if_abandoned
@@ -17,17 +18,18 @@ from jaxrl_flight.runs.playing import config_as_trained
 from jaxrl_flight.suites.tracking import stored_searches
 from jaxrl_flight.suites.tracking.simulation import ControlLaw
 from jaxrl_flight.suites.tracking.stored_searches import Found
-from jaxrl_flight.synthesis.goals import ACTIVITY_WEIGHT, Goals, usual_requirements
+from jaxrl_flight.synthesis.goals import Goals, usual_requirements
 from jaxrl_flight.synthesis.lqg import LqgDesign
 from jaxrl_flight.synthesis.pid import PidDesign
 from jaxrl_flight.synthesis.plant import DesignPlant
 from jaxrl_flight.synthesis.search import POPULATION, Family
 from jaxrl_flight.synthesis.simulated_search import SimulatedSearch, candidate_params
-from jaxrl_flight.synthesis.trials import Trials
+from jaxrl_flight.synthesis.trials import CostWeights, Trials
 from jaxrl_flight.training.environments import TracedEnv, open_traced
 
 # The margins, as a multiple of those required. It allows for the grid of frequencies.
 CLEARANCE = 1.02
+ROUNDS = 3
 
 DESIGNS: dict[str, Callable[[DesignPlant], Family]] = {"PID": PidDesign, "LQR": LqgDesign}
 
@@ -55,10 +57,17 @@ class Tuner:
     share a tuner.
     """
 
-    def __init__(self, traced: TracedEnv, requirements: Requirements, generations: int) -> None:
+    def __init__(self, traced: TracedEnv, requirements: Requirements, generations: int, weights: CostWeights = CostWeights()) -> None:
         self._spaces, self._generations = traced.spaces, generations
         self._preparing = threading.Lock()
-        self._search = cache(partial(_search, traced.env, traced.params, requirements))
+        self._search = cache(partial(_search, traced.env, traced.params, requirements, weights))
+
+    @classmethod
+    def beside(cls, subject: Subject, traced: TracedEnv, requirements: Requirements, generations: int) -> Self:
+        """Return the tuner of a subject's baselines, for the cost that its agent designs for."""
+        agent = subject.run.controller.agent
+        weights = agent.cost_weights if isinstance(agent, Designs) else ()
+        return cls(traced, requirements, generations, CostWeights(*weights))
 
     def tune(self, make_family: Callable[[DesignPlant], Family]) -> TunedBaseline:
         """Search a family of controllers, such as `LqgDesign`, and return the best.
@@ -78,8 +87,8 @@ class Tuner:
             raise BaselineFailed(f"its design failed: {error}") from error
 
         def searched() -> Found:
-            best = search.best(family, CLEARANCE, self._generations, stop_if_abandoned)
-            return Found(best.tolist(), self._generations + 1)
+            best = search.best(family, CLEARANCE, self._generations, stop_if_abandoned, ROUNDS)
+            return Found(best.tolist(), self._generations + ROUNDS)
 
         # The program has the plant and the law, and one candidate stands for the family.
         first = candidate_params(family, family.bounds.mean(axis=1))
@@ -110,10 +119,10 @@ def training_task(subject: Subject) -> TracedEnv:
     return subject.traced if trained.env == subject.config.env else open_traced(trained)
 
 
-def _search(env: Any, params: Any, requirements: Requirements) -> SimulatedSearch:
+def _search(env: Any, params: Any, requirements: Requirements, weights: CostWeights) -> SimulatedSearch:
     try:
         plant = DesignPlant.of(env, params)
     except InputError as error:
         raise BaselineFailed(str(error)) from error
     goals = Goals.of(requirements.over(usual_requirements(env)), env, params.dt_s)
-    return SimulatedSearch(plant, Trials.of(env, params, plant, goals, ACTIVITY_WEIGHT))
+    return SimulatedSearch(plant, Trials.of(env, params, plant, goals, weights))

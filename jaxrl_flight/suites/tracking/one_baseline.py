@@ -38,7 +38,7 @@ def tune_baseline(
         raise InputError("the baselines need the standard observation, and this run has another")
     wanted = Wanted.of(subject, Requirements.read(requirements) if requirements else None)
     subject.announce(f"Tuning {label}")
-    tuner = Tuner(training_task(subject), wanted.merged, generations)
+    tuner = Tuner.beside(subject, training_task(subject), wanted.merged, generations)
     try:
         # As in the report, since the number of threads can change the rounding.
         with threadpool_limits(1, "blas"):
