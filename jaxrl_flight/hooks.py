@@ -130,3 +130,7 @@ class Designs(Protocol):
 
     def default_requirements(self, env: Any) -> Requirements:
         """Return what it designs for on a tracking environment, unless the user says otherwise."""
+
+    @property
+    def cost_weights(self) -> tuple[float, float]:
+        """The weights of the activity and of a step's tail in its cost, which baselines get too."""

@@ -18,12 +18,14 @@ from jaxrl_flight.synthesis.plant import DesignPlant
 REST_BAND = 0.02
 STEP_SIZES = (1, 0.5, 0.125)
 # Just beyond the margin itself, it need only not swing wildly.
-MARGIN_GAIN, MARGIN_DELAY, MARGIN_BAND = 1.03, 1.04, 0.1
+MARGIN_GAIN, MARGIN_DELAY, MARGIN_BAND = 1.01, 1.035, 0.1
+# A part of the delay can start a limit cycle that all of it does not.
+DELAY_PARTS = (0.2, 0.5)
 # A reversal is twice the largest step, and must not lose the plant with these actuators.
 REVERSAL_EFFECTS = (1.0, 0.8, 1.2)
 # Commands are lowered until holding them takes no more than this share of the travel.
 HOLDABLE = 0.9
-MAX_CASES = 160
+MAX_CASES = 256
 
 
 class Cases(NamedTuple):
@@ -59,7 +61,10 @@ def nominal_cases(env: TrackingEnv, plant: DesignPlant, goals: Goals) -> Cases:
     _, inputs, _, outputs = plant.counts
     cases = []
     steps = [
-        (sign * size, one) for size in STEP_SIZES for sign in _signs(plant) for one in np.eye(outputs)
+        (sign * size, one)
+        for size in STEP_SIZES
+        for sign in _signs(plant)
+        for one in np.eye(outputs)
     ]
     for size, stepped in steps:
         own = np.where(stepped, abs(size), np.nan)
@@ -94,7 +99,9 @@ def nominal_cases(env: TrackingEnv, plant: DesignPlant, goals: Goals) -> Cases:
             )
     if goals.error_after_fault.min() < np.inf:
         largest = [one for one in steps if abs(one[0]) == 1]
-        for (size, stepped), (effect, offset, rate) in itertools.product(largest, itertools.chain(*FAULTS.values())):
+        for (size, stepped), (effect, offset, rate) in itertools.product(
+            largest, itertools.chain(*FAULTS.values())
+        ):
             fault = {"effect": 1 - effect, "offset": offset, "rate": 1 - rate}
             cases.append(
                 fault
@@ -116,6 +123,10 @@ def stress_cases(env: TrackingEnv, plant: DesignPlant, goals: Goals) -> Cases:
             {"delay": MARGIN_DELAY * loop},
         )
         for size, step in itertools.product((1, 0.5), steps)
+    ]
+    at_margins += [
+        {"delay": part * loop, "command": step, "rest_band": MARGIN_BAND / 2}
+        for loop, part, step in itertools.product(np.eye(inputs), DELAY_PARTS, steps)
     ]
     holding = _holding(plant)
     cases = [_holdable(one, env, holding) for one in (*_with_offsets(steps, goals), *at_margins)]
@@ -143,7 +154,12 @@ def _with_offsets(steps: list[np.ndarray], goals: Goals) -> Iterator[dict[str, A
         for step in (*steps, *together):
             offsets = [[1], [-1]] if inputs == 1 else [random.choice([-1.0, 1.0], inputs)]
             for offset in INPUT_OFFSET * np.array(offsets):
-                yield change | {"command": step, "offset": offset, "is_late": True, "rest_band": REST_BAND}
+                yield change | {
+                    "command": step,
+                    "offset": offset,
+                    "is_late": True,
+                    "rest_band": REST_BAND,
+                }
 
 
 def _holdable(case: dict[str, Any], env: TrackingEnv, holding: Any) -> dict[str, Any]:

@@ -29,14 +29,15 @@ from jaxrl_flight.synthesis.trials import Trials
 from jaxrl_flight.types import LawSizes
 
 GENERATIONS = 12
+# Less than a baseline's. On a hard plant, LQG has the margins only by cancelling a mode, and that
+# is a worse start than one that lacks a little of them.
+MARGIN_COST = 5.0
 # A covariance counts as no less than this share of its own diagonal, in any direction.
 FLOOR = 0.01
 # In response times.
 WINDUP_TIME, STEADY_TIME, WHITENING_TIME = 0.1, 2.0, 4.0
 # Added to the metric, so that no direction gets a step of over 1 / √this times the learning rate.
 DAMPING = 0.25
-# Of the change of the estimation errors, beside that of the sensitivity.
-OBSERVER_WEIGHT = 0.015
 EFFORTS, DAMPINGS = np.geomspace(1e-7, 1e1, 17), np.geomspace(1e-3, 1, 5)
 
 
@@ -96,7 +97,9 @@ class Classical(NamedTuple):
     def of(cls, plant: DesignPlant, trials: Trials, clearance: float) -> Self:
         """Tune an LQG controller whose margins are `clearance` times the goals."""
         family, activity_weight = LqgDesign(plant), trials.weights.activity
-        best = SimulatedSearch(plant, trials).best(family, clearance, GENERATIONS)[None]
+        best = SimulatedSearch(plant, trials).best(
+            family, clearance, GENERATIONS, margin_cost=MARGIN_COST
+        )[None]
         lqr, kalman = jax.tree.map(
             lambda leaf: leaf[0] if leaf.ndim > 3 else leaf, family.feedback(best)
         )
@@ -143,12 +146,13 @@ class GuidedDesign:
     observer: Whitened
     steering: Whitened
 
-    def preconditioner(self, feedback: jax.Array) -> jax.Array:
+    def preconditioner(self, feedback: jax.Array, observer_weight: jax.Array) -> jax.Array:
         """Return the inverse root of the loop's Gauss-Newton metric, at each scheduled point.
 
         A step of size 1 through it changes the sensitivity by about 1 over an octave, or the error
         after a disturbance by about its own size. The gains of the regulator and the observer
         nearly cancel on a hard plant, and without this a gradient step could hardly move them.
+        `observer_weight` is that of the change of the estimation errors.
         """
         plant = self.plant.coarse.thinned(3)
         _, inputs, readings, _ = plant.counts
@@ -179,7 +183,7 @@ class GuidedDesign:
                 states, dtype=np.float32
             )
             errors = inverse(shifts - jax.lax.stop_gradient(observer)) @ observer
-            errors *= OBSERVER_WEIGHT * np.sqrt(octaves).astype(np.float32)
+            errors *= observer_weight * np.sqrt(octaves).astype(np.float32)
             parts = (both.real, both.imag, poles, errors.real, errors.imag)
             return jnp.hstack([one.reshape(len(points), -1) for one in parts])
 

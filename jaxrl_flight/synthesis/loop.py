@@ -32,13 +32,13 @@ EVERY = slice(None)
 _NO_CROSSOVER = 1e9
 
 
-class Margins(NamedTuple):
-    """How a loop stands to the margins that are required."""
+class Severity(NamedTuple):
+    """How hard the stress cases are for a law."""
 
-    clearances: Any
-    """[..., point, frequency, kind]: margins over those required, so 1 or more where they are met."""
     delays_steps: Any
-    """[..., input]: the delay that each loop must stand in a large step."""
+    """[..., input]: the delay that the margins require each loop to stand in a large step."""
+    share: Any
+    """The share of the required margins that they ask for. Beyond the loop's own, all are lost."""
 
 
 def _feedback(plant: DesignPlant, matrix: Any, states: int, points: Any, xp: ModuleType) -> Any:
@@ -77,7 +77,13 @@ def log_characteristic(
 
 
 def command_response(
-    plant: DesignPlant, matrix: Any, states: int, signals: np.ndarray, points: Any, xp: ModuleType, frequencies: Any = EVERY
+    plant: DesignPlant,
+    matrix: Any,
+    states: int,
+    signals: np.ndarray,
+    points: Any,
+    xp: ModuleType,
+    frequencies: Any = EVERY,
 ) -> Any:
     """Return the response of the law's commands, as [..., point, frequency, input, column].
 
@@ -91,7 +97,8 @@ def command_response(
     read, error = signals[..., :readings, :], -signals[..., readings:, :]
     seen = np.concatenate([(1 - 1 / z) * read, (1 - 1 / z) * error, error], axis=-2)
     seen, shifts, z = (
-        xp.asarray(one.astype(kind))[..., frequencies, :, :] for one in (seen, _shifts(plant, states), z)
+        xp.asarray(one.astype(kind))[..., frequencies, :, :]
+        for one in (seen, _shifts(plant, states), z)
     )
     driven = of_signals[..., None, :, :] @ seen[points]
     solved = solve(shifts * np.eye(own.shape[-1], dtype=np.float32) - own[..., None, :, :], driven)
@@ -99,11 +106,18 @@ def command_response(
 
 
 def input_sensitivity(
-    plant: DesignPlant, matrix: Any, states: int, points: Any, xp: ModuleType, frequencies: Any = EVERY
+    plant: DesignPlant,
+    matrix: Any,
+    states: int,
+    points: Any,
+    xp: ModuleType,
+    frequencies: Any = EVERY,
 ) -> Any:
     """Return S = (I + L)⁻¹ at the plant's inputs, as [..., point, frequency, input, input]."""
     inputs = plant.counts[1]
-    loop = command_response(plant, matrix, states, plant.responses[..., :inputs], points, xp, frequencies)
+    loop = command_response(
+        plant, matrix, states, plant.responses[..., :inputs], points, xp, frequencies
+    )
     return 1 / (1 - loop) if inputs == 1 else inverse(np.eye(inputs, dtype=np.float32) - loop)
 
 
@@ -132,8 +146,10 @@ def clearances(sensitivity: Any, angles: Any, goals: Goals, xp: ModuleType) -> A
     return xp.concatenate([loops, *(one[..., None] for one in others)], axis=-1)
 
 
-def margins(plant: DesignPlant, sensitivity: Any, goals: Goals, xp: ModuleType, frequencies: Any = EVERY) -> Margins:
-    """Return the `clearances`, with that of each loop's delay margin, and the delays to be stood.
+def margins(
+    plant: DesignPlant, sensitivity: Any, goals: Goals, xp: ModuleType, frequencies: Any = EVERY
+) -> tuple[Any, Severity]:
+    """Return the `clearances`, with that of each loop's delay margin, and the `Severity`.
 
     As in the report, a loop must stand the delay whose lag is the phase margin, at that gain
     crossover at trim which has the least delay margin. It must do so at every other point too.
@@ -141,12 +157,22 @@ def margins(plant: DesignPlant, sensitivity: Any, goals: Goals, xp: ModuleType, 
     angles = xp.asarray(plant.angles, np.float32)[frequencies]
     at, spare_steps = _crossovers(sensitivity, angles, xp)
     trims = EVERY if plant.held_inputs is None else slice(1)
-    at, at_trim = (one[..., trims, :, :].reshape(*one.shape[:-3], -1, one.shape[-1]) for one in (at, spare_steps))
+    at, at_trim = (
+        one[..., trims, :, :].reshape(*one.shape[:-3], -1, one.shape[-1])
+        for one in (at, spare_steps)
+    )
     crossover = xp.take_along_axis(at, at_trim.argmin(axis=-2)[..., None, :], axis=-2)[..., 0, :]
     crossover = xp.where(at_trim.min(axis=-2) < _NO_CROSSOVER, crossover, plant.step)
     delays = xp.maximum(goals.phase_rad / crossover, goals.delay_steps).astype(np.float32)
-    of_delays = spare_steps / (DELAY_ROOM * delays[..., None, None, :])
-    return Margins(xp.concatenate([clearances(sensitivity, angles, goals, xp), of_delays], axis=-1), delays)
+    found = clearances(sensitivity, angles, goals, xp)
+    if plant.held_inputs is not None:  # or else the phase margins imply it
+        of_delays = spare_steps / (DELAY_ROOM * delays[..., None, None, :])
+        found = xp.concatenate([found, of_delays], axis=-1)
+    least = found.min(axis=(-3, -2, -1))
+    # It is well within a loop's margins, if those fall short.
+    return found, Severity(
+        delays, xp.clip(2 * least - 1, 0.6 * xp.minimum(least, 1), 1).astype(np.float32)
+    )
 
 
 def _crossovers(sensitivity: Any, angles: Any, xp: ModuleType) -> tuple[Any, Any]:
@@ -253,4 +279,4 @@ def _growth(power: Any, episode_steps: int, xp: ModuleType) -> Any:
         for _ in range(doublings):
             carried = doubled(None, carried)
     e_folds = (carried[1] - carried[2]).max(axis=(-2, -1)) * episode_steps / 2 ** (doublings - 1)
-    return xp.log1p(xp.maximum(0, E_FOLD_EPISODES * e_folds - 1))
+    return xp.log1p(xp.maximum(0, E_FOLD_EPISODES * e_folds - 0.5))

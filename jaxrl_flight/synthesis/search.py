@@ -160,13 +160,13 @@ def _feedback_costs(
 
 def missing_margins(
     plant: DesignPlant, matrix: np.ndarray, goals: Goals, clearance: float, sensitivity: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return how far each baseline's margins are below `clearance`, and the delays it must stand.
+) -> tuple[np.ndarray, loop.Severity]:
+    """Return how far each baseline's margins are below `clearance`, and its cases' severity.
 
     It is further if the loop is unstable. `sensitivity` is that at `searched_points`.
     """
-    clearances, delays_steps = loop.margins(plant, sensitivity, goals, np)
+    clearances, severity = loop.margins(plant, sensitivity, goals, np)
     states, least = baseline_sizes(plant).states, clearances.min(axis=(1, 2, 3))
     unstable = loop.instability(plant, matrix, states, goals, searched_points(plant), np)
     missing = np.where(unstable > 0, clearance + unstable, np.maximum(0, clearance - least))
-    return missing, delays_steps
+    return missing, severity

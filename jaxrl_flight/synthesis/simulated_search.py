@@ -24,7 +24,7 @@ FEEDBACK_GENERATIONS = 16
 SHORTFALL_WEIGHT = 3.0
 # The parameters in which candidates differ.
 TUNED = ("matrix", "windup_decay")
-SPAN = TRAINING._replace(strictness=TEST.strictness)
+SPAN = TEST._replace(length=TRAINING.length)
 
 
 class SimulatedSearch:
@@ -37,20 +37,21 @@ class SimulatedSearch:
         self.plant, self.trials = plant, trials
         self.law = Law(baseline_sizes(plant), plant.counts[1])
         self._drawn = jit_to_simulate(
-            lambda misses: trials.drawn(as_splitmix(jax.random.key(0)), SPAN, EPISODES, misses), briefly=True
+            lambda misses: trials.drawn(as_splitmix(jax.random.key(0)), SPAN, EPISODES, misses),
+            briefly=True,
         )
         self.episodes = self._drawn(no_misses())
         family = PidDesign(plant)
         example = candidate_params(family, family.bounds.mean(axis=1))
 
-        def cost(params: Params, delays: jax.Array, episodes: Episodes) -> jax.Array:
-            scores = trials.scores(self.law, example | params, episodes, SPAN, delays)
+        def cost(params: Params, severity: loop.Severity, episodes: Episodes) -> jax.Array:
+            scores = trials.scores(self.law, example | params, episodes, SPAN, severity)
             return jnp.log(scores.cost) + SHORTFALL_WEIGHT * (
                 scores.nominal_shortfall + scores.stress_shortfall
             )
 
-        def missed(misses: jax.Array, params: Params, delays: jax.Array) -> jax.Array:
-            return with_misses(misses, trials.tested(self.law, example | params, delays))
+        def missed(misses: jax.Array, params: Params, severity: loop.Severity) -> jax.Array:
+            return with_misses(misses, trials.tested(self.law, example | params, severity))
 
         self._missed = jit_to_simulate(missed, briefly=True)
         batch = {
@@ -58,7 +59,11 @@ class SimulatedSearch:
             for name in TUNED
         }
         self.program = jit_to_simulate(jax.vmap(cost, (0, 0, None))).lower(
-            batch, jax.ShapeDtypeStruct((POPULATION, plant.counts[1]), np.float32), self.episodes
+            batch,
+            loop.Severity(
+                np.ones((POPULATION, plant.counts[1]), np.float32), np.ones(POPULATION, np.float32)
+            ),
+            self.episodes,
         )
         self._compiled, self._compiling = cache(self.program.compile), threading.Lock()
 
@@ -69,6 +74,7 @@ class SimulatedSearch:
         generations: int,
         each_generation: Callable[[], None] = lambda: None,
         rounds: int = 1,
+        margin_cost: float = search.MARGIN_COST,
     ) -> np.ndarray:
         """Return the best search vector whose margins are `clearance` times the goals.
 
@@ -78,7 +84,7 @@ class SimulatedSearch:
         plant, goals = self.plant.coarse, self.trials.goals
         states, points = self.law.sizes.states, search.searched_points(plant)
 
-        def designed(vectors: np.ndarray) -> tuple[Params, np.ndarray, np.ndarray]:
+        def designed(vectors: np.ndarray) -> tuple[Params, np.ndarray, loop.Severity]:
             params = family.params(vectors)
             sensitivity = loop.input_sensitivity(plant, params["matrix"], states, points, np)
             found = search.missing_margins(plant, params["matrix"], goals, clearance, sensitivity)
@@ -86,11 +92,11 @@ class SimulatedSearch:
 
         def costs(episodes: Episodes, vectors: np.ndarray) -> np.ndarray:
             each_generation()
-            params, missing, delays = designed(vectors)
+            params, missing, severity = designed(vectors)
             with self._compiling:
                 compiled = self._compiled()
-            simulated = np.float64(compiled(params, delays, episodes))
-            return np.nan_to_num(simulated, nan=FAILED / 2) + search.MARGIN_COST * missing
+            simulated = np.float64(compiled(params, severity, episodes))
+            return np.nan_to_num(simulated, nan=FAILED / 2) + margin_cost * missing
 
         # On a hard plant, only a long search of the linear loop finds the margins. On an easy one
         # it ends at gains that the limits turn into a limit cycle, so most come from a short one.
@@ -102,10 +108,12 @@ class SimulatedSearch:
         population = np.vstack([long[:share], short[:-share]])
         episodes, misses, rounds = self.episodes, no_misses(), max(1, min(rounds, generations // 4))
         for index, part in enumerate(np.array_split(range(generations), rounds), 1):
-            population, found = search.evolved(partial(costs, episodes), family.bounds, population, len(part))
+            population, found = search.evolved(
+                partial(costs, episodes), family.bounds, population, len(part)
+            )
             if index < rounds and found[0] < FAILED:
-                params, _, delays = jax.tree.map(lambda leaf: leaf[0], designed(population[:1]))
-                episodes = self._drawn(misses := self._missed(misses, params, delays))
+                params, _, severity = jax.tree.map(lambda leaf: leaf[0], designed(population[:1]))
+                episodes = self._drawn(misses := self._missed(misses, params, severity))
         return population[0]
 
 

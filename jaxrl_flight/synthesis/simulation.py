@@ -1,5 +1,6 @@
 """Simulate a batch of episodes under a law, so that the result can be differentiated."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,8 +17,9 @@ from jaxrl_flight.types import PyTree
 
 # The error that stands for a lost episode, as a share of the largest command.
 LOST_ERROR = 3.0
-# One episode's gradient by one command is cut off here, so that none outweighs all others.
-LARGEST_GRADIENT = 1.0
+# One episode's gradient by a command, per response time, is cut off here, so that none
+# outweighs all others. A cut opens the loop for the gradient, so it has to be rare.
+LARGEST_GRADIENT = 50.0
 # So many are within 1 % of a delay's phase at a lag of 60°.
 DELAY_SECTIONS = 3
 
@@ -49,17 +51,29 @@ class Responses(NamedTuple):
     """Those that have limits, as shares of them."""
     effort: jax.Array
     """That of the law's reference model."""
+    reach: jax.Array
+    """The largest output as a share of its limit, until the episode is lost."""
+    is_limited: jax.Array
+    """Whether an actuator is near the end of its travel, or at half its rate limit."""
     lost: jax.Array
     """[episode]: whether an output passed its limit."""
 
 
-def simulate(env: TrackingEnv, task: TrackingParams, law: Law, params: Params, episodes: Episodes, response_step: float) -> Responses:
+def simulate(
+    env: TrackingEnv,
+    task: TrackingParams,
+    law: Law,
+    params: Params,
+    episodes: Episodes,
+    response_step: float,
+) -> Responses:
     """Fly the episodes under a law. `response_step` is the sample time, in response times."""
     model, key, commands = env.model, jax.random.key(0), floats(env.scales.commands)
     limited, limits = (
         np.array(list(model.state_limits), int),
         floats(list(model.state_limits.values())),
     )
+    low, high = floats(0.9 * model.command_range)
     is_shared = len(jax.tree.leaves(episodes.plants)[0]) == 1
 
     def stepped(
@@ -85,18 +99,21 @@ def simulate(env: TrackingEnv, task: TrackingParams, law: Law, params: Params, e
         (state, observation, memory, line, lost), (time, reference, noise) = carried, given
         memory = law.step(params, memory, observation)
         line, command = _delayed(
-            line, _with_bounded_gradient(memory.feedback.command), episodes.delay
+            line,
+            _with_bounded_gradient(memory.feedback.command, LARGEST_GRADIENT * response_step),
+            episodes.delay,
         )
         command *= episodes.gain
-        conditions = episodes.start.conditions
+        conditions, position = episodes.start.conditions, state.actuator
         fault: Any = conditions.fault
         offset = fault.offset * (time + 1 >= episodes.offset_step)[:, None]
-        state = state.replace(
-            conditions=conditions._replace(fault=fault._replace(offset=offset))
-        )
+        state = state.replace(conditions=conditions._replace(fault=fault._replace(offset=offset)))
         axes = (None, 0, 0, None if is_shared else 0, 0, 0)
         observation, state, failed, error = jax.vmap(stepped, axes)(
             time, state, command, episodes.plants, reference, noise
+        )
+        reach = jnp.where(
+            lost, 0, jnp.abs((error * commands + reference) / task.output_limit).max(axis=1)
         )
         # A lost plant is put back at trim, where its equations have a value.
         lost = lost | failed
@@ -108,12 +125,16 @@ def simulate(env: TrackingEnv, task: TrackingParams, law: Law, params: Params, e
             if model
             else 0.0 * lost
         )
+        is_fast = jnp.abs(state.actuator - position) > task.actuator.rate_per_s * task.dt_s / 2
+        is_limited = (is_fast | (command < low) | (command > high)).any(axis=1)
         states = state.plant[:, limited] / limits
         return (state, observation, memory, line, lost), (
             error,
             memory.feedback.sent,
             states,
             effort,
+            reach,
+            is_limited,
         )
 
     count, steps = len(episodes.gain), len(episodes.noise)
@@ -131,13 +152,7 @@ def simulate(env: TrackingEnv, task: TrackingParams, law: Law, params: Params, e
     given = (jnp.arange(steps, dtype=jnp.int32), episodes.references, episodes.noise)
     # Computing a step again is quicker than storing each of its small arrays.
     last, kept = jax.lax.scan(jax.checkpoint(step, prevent_cse=False), first, given)
-    *signals, effort = kept
-    lost = last[-1]
-    return Responses._make((
-        *(jnp.where(lost[:, None], jax.lax.stop_gradient(one), one) for one in signals),
-        effort,
-        lost,
-    ))
+    return Responses._make((*kept, last[-1]))
 
 
 def _delayed(line: jax.Array, command: jax.Array, steps: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -154,14 +169,14 @@ def _moving(state: TrackingState) -> TrackingState:
     return state.replace(time=None, model_index=None, conditions=None, drawn_reference=None)
 
 
-@jax.custom_vjp
-def _with_bounded_gradient(values: jax.Array) -> jax.Array:
+@partial(jax.custom_vjp, nondiff_argnums=(1,))
+def _with_bounded_gradient(values: jax.Array, bound: float) -> jax.Array:
     return values
 
 
 _with_bounded_gradient.defvjp(
-    lambda values: (values, None),
-    lambda _, gradient: (
-        jnp.where(gradient == gradient, jnp.clip(gradient, -LARGEST_GRADIENT, LARGEST_GRADIENT), 0),
+    lambda values, bound: (values, None),
+    lambda bound, _, gradient: (
+        jnp.where(gradient == gradient, jnp.clip(gradient, -bound, bound), 0),
     ),
 )

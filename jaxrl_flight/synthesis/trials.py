@@ -16,9 +16,10 @@ from jaxrl_flight.pytrees import select_rows
 from jaxrl_flight.synthesis.cases import MAX_CASES, Cases, nominal_cases, stress_cases
 from jaxrl_flight.synthesis.goals import Goals
 from jaxrl_flight.synthesis.law import Law, Params
+from jaxrl_flight.synthesis.loop import Severity
 from jaxrl_flight.synthesis.metric_definitions import ACTIVITY_WEIGHT
 from jaxrl_flight.synthesis.plant import DesignPlant, design_noise
-from jaxrl_flight.synthesis.simulation import Episodes, simulate
+from jaxrl_flight.synthesis.simulation import Episodes, Responses, simulate
 from jaxrl_flight.types import PyTree
 
 # An environment may discard its first action.
@@ -34,6 +35,10 @@ CHATTER = 0.02
 # As a share of the largest command.
 FINE_BAND = 0.004
 TEST_EPISODES = 64
+# Of an output's nearness to its limit, beside the reference model's effort.
+REACH_WEIGHT = 5.0
+# The error's travel at the end, in largest commands per response time, that is a limit cycle.
+SWINGING = 0.3
 # A case that a test missed is drawn so much more often, by a count of misses that fades.
 MISSED_WEIGHT, MISSES_KEPT = 4.0, 0.7
 
@@ -47,9 +52,9 @@ class Span(NamedTuple):
     """The share of each limit on an error that may be used. Others give up a tenth as much."""
 
 
-TRAINING = Span(10 / 16, 2 / 16, 0.65)
+TRAINING = Span(10 / 16, 2 / 16, 0.7)
 # The report's steps come an eighth into the episode.
-TEST = Span(14 / 16, 2 / 16, 0.8)
+TEST = Span(14 / 16, 2 / 16, 0.85)
 
 
 class CostWeights(NamedTuple):
@@ -97,6 +102,9 @@ class Trials:
     noise: jax.Array
     nominal: Cases
     stress: Cases
+    safe_reach: float
+    """The share of its limit that an output may reach: most of the way from the largest command."""
+    is_unstable: bool
 
     @classmethod
     def of(
@@ -120,6 +128,8 @@ class Trials:
             floats(design_noise(env, params)),
             nominal_cases(env, plant, goals),
             stress_cases(env, plant, goals),
+            0.8 + 0.2 * float(np.max(env.scales.commands / np.asarray(params.output_limit))),
+            plant.is_unstable,
         )
 
     def steps(self, span: Span) -> int:
@@ -136,11 +146,11 @@ class Trials:
         tasks = max(1, count - len(nominal.point) - len(stress.point))
         return self.with_cases(key, span, tasks, nominal, stress)
 
-    def tested(self, law: Law, params: Params, delays_steps: jax.Array) -> Scores:
+    def tested(self, law: Law, params: Params, severity: Severity) -> Scores:
         """Score a law on every case, and on episodes of the task that are always the same."""
         key = as_splitmix(jax.random.key(0))
         episodes = self.with_cases(key, TEST, TEST_EPISODES, self.nominal, self.stress)
-        return self.scores(law, params, episodes, TEST, delays_steps)
+        return self.scores(law, params, episodes, TEST, severity)
 
     def with_cases(
         self, key: jax.Array, span: Span, tasks: int, nominal: Cases, stress: Cases
@@ -200,15 +210,16 @@ class Trials:
         )
 
     def scores(
-        self, law: Law, params: Params, episodes: Episodes, span: Span, delays_steps: jax.Array
+        self, law: Law, params: Params, episodes: Episodes, span: Span, severity: Severity
     ) -> Scores:
-        """Simulate the episodes under a law with these parameters, and score them.
-
-        `delays_steps` is the law's, from `loop.margins`.
-        """
-        episodes = episodes._replace(delay=episodes.delay * jax.lax.stop_gradient(delays_steps))
-        errors, sent, states, efforts, lost = simulate(self.env, self._task(TRAINING), law, params, episodes, self.step)
-        cases, tasks = episodes.cases, errors.shape[1] - len(episodes.is_stress)
+        """Simulate the episodes under a law with these parameters, and score them."""
+        episodes = _as_severe(episodes, jax.lax.stop_gradient(severity))
+        task = self._task(TRAINING)
+        responses = simulate(self.env, task, law, params, episodes, self.step)
+        ending = max(1, round(span.end * self.episode_steps))
+        cases, tasks = episodes.cases, len(responses.lost) - len(episodes.is_stress)
+        responses, gentler = self._without_wild_gradients(responses, tasks, ending)
+        errors, sent, states = responses.errors, responses.sent, responses.states
         # Means are over a whole episode, most of which is at rest.
         mean_errors = jnp.abs(errors).sum(axis=0) / self.episode_steps
         activity = jnp.abs(sent).sum(axis=0) / (self.step * self.episode_steps)
@@ -220,7 +231,6 @@ class Trials:
             cost += self.weights.settling * shares.mean(where=~episodes.is_stress)
 
         strict, slightly = span.strictness, 1 - (1 - span.strictness) / 10
-        ending = max(1, round(span.end * self.episode_steps))
         errors, sizes = errors[:, tasks:], jnp.abs(errors[:, tasks:])
         since_step = np.arange(1 - FIRST_STEP, len(errors) + 1 - FIRST_STEP)[:, None, None]
         late_sizes = jnp.where(since_step + 1 >= slightly * cases.band_steps, sizes, 0)
@@ -241,21 +251,47 @@ class Trials:
             _excess(chatter, strict * CHATTER) * ~episodes.is_stress[:, None] / 10,
         ]
         shortfalls = jnp.log1p(sum(one.sum(axis=1) for one in excesses))
-        # A lost episode has no useful gradient of its own, so it asks for a gentler manoeuvre.
-        effort = jnp.log(1e-6 + efforts.sum(axis=0))
-        gentler = lost * (effort - jax.lax.stop_gradient(effort))
         shortfalls += gentler[tasks:]
         cost *= 1 + gentler[:tasks].sum() / tasks**0.5
         of_task = [(mean_errors, self.goals.mean_error), (activity, self.goals.activity)]
         in_task = sum(
-            _excess(one[:tasks].mean(axis=0), floats(strict * np.minimum(most, 1e6))).sum()
+            _excess(one[:tasks].mean(axis=0), strict * floats(np.minimum(most, 1e6))).sum()
             for one, most in of_task
         )
         nominal, stress = (
             jnp.sum(shortfalls * one) / one.sum()
             for one in (~episodes.is_stress, episodes.is_stress)
         )
-        return Scores(cost, mean_errors[:tasks].mean(), nominal + jnp.log1p(in_task) / 4, stress, shortfalls > 0)
+        return Scores(
+            cost,
+            mean_errors[:tasks].mean(),
+            nominal + jnp.log1p(in_task) / 4,
+            stress,
+            shortfalls > 0,
+        )
+
+    def _without_wild_gradients(
+        self, responses: Responses, tasks: int, ending: int
+    ) -> tuple[Responses, jax.Array]:
+        """Cut the gradients of lost episodes and of limit cycles, which are noise.
+
+        The second result is 0 for each episode, with a gradient that asks for a gentler manoeuvre.
+        """
+        errors, sent, states, effort, reach, is_limited, lost = responses
+        travel = jnp.abs(jnp.diff(errors[-ending - 1 :], axis=0)).sum(axis=0).max(axis=1)
+        swings = (travel > SWINGING * ending * self.step) & is_limited[-ending:].any(axis=0)
+        # The task's own commands may still be moving.
+        is_wild = lost | (swings & (np.arange(len(lost)) >= tasks))
+        errors, sent, states = (
+            jnp.where(is_wild[:, None], jax.lax.stop_gradient(one), one)
+            for one in (errors, sent, states)
+        )
+        beyond = jnp.log(jnp.maximum(jnp.nan_to_num(reach).max(axis=0) / self.safe_reach, 1))
+        # A stable plant that is lost has overshot, and an unstable one has run away.
+        overshoots = jnp.where(lost, not self.is_unstable, ~is_wild)
+        gentler = is_wild * jnp.log(1e-6 + effort.sum(axis=0)) + REACH_WEIGHT * overshoots * beyond
+        responses = responses._replace(errors=errors, sent=sent, states=states)
+        return responses, gentler - jax.lax.stop_gradient(gentler)
 
     def _task(self, span: Span) -> TrackingParams:
         """The environment's parameters, with all of an episode's events brought into a trial."""
@@ -289,6 +325,19 @@ def _some(key: jax.Array, cases: Cases, misses: jax.Array, count: int) -> Cases:
     places = (jnp.arange(count) + jax.random.uniform(key, (count,))) * ends[-1] / count
     rows = jnp.sum(ends[:-1] <= places[:, None], axis=1)
     return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], cases)
+
+
+def _as_severe(episodes: Episodes, severity: Severity) -> Episodes:
+    conditions = episodes.start.conditions
+    fault: Any = conditions.fault
+    is_stress = jnp.pad(episodes.is_stress, (len(episodes.gain) - len(episodes.is_stress), 0))
+    effect = (1 - fault.lost_effect) ** jnp.where(is_stress, severity.share, 1)[:, None]
+    conditions = conditions._replace(fault=fault._replace(lost_effect=1 - effect))
+    return episodes._replace(
+        start=episodes.start.replace(conditions=conditions),
+        gain=episodes.gain**severity.share,
+        delay=episodes.delay * severity.share * severity.delays_steps,
+    )
 
 
 def _excess(found: jax.Array, limit: Any) -> jax.Array:

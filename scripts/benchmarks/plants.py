@@ -13,7 +13,7 @@ from typing import Any
 
 import jax
 from plants_in_scipy import difference_of_export
-from plants_trials import GAINS, HeldOutErrors, RestTest
+from plants_trials import GAINS, OFFSET_SHARE, HeldOutErrors, RestTest
 from threadpoolctl import threadpool_limits
 
 import jaxrl_flight as jf
@@ -37,11 +37,11 @@ MARGINS = {*OF_LOOPS, "min_disk_margin_db"}
 class Bench:
     """One plant's tests, which are the same for every controller."""
 
-    def __init__(self, subject: Subject, gains: Sequence[float]) -> None:
+    def __init__(self, subject: Subject, gains: Sequence[float], offset_share: float) -> None:
         scenario = Scenario(subject.traced.env, subject.traced.params)
         self.requirements = Wanted.of(subject).merged
         self.tests = Judge(subject, Steps(scenario)).tests
-        self._rest, self._errors = RestTest(scenario, gains), HeldOutErrors(scenario)
+        self._rest, self._errors = RestTest(scenario, gains, offset_share), HeldOutErrors(scenario)
 
     def measure(self, law: ControlLaw) -> dict[str, Any]:
         """A flown margin is sought only up to the small-signal one, so it may be a lower bound."""
@@ -76,7 +76,7 @@ def measurements(config: jf.Config, options: argparse.Namespace) -> Iterator[dic
         policy = train.policy(trained(jax.random.key(seed))[0])
         run, law = TrainedRun.from_policy(policy), ControlLaw(policy.controller, policy.params)
         subject = Subject(run, traced, train.config, episodes=0)
-        bench = bench or Bench(subject, options.gains)
+        bench = bench or Bench(subject, options.gains, options.offset)
         line = {"controller": "apg", "seed": seed, **bench.measure(law)}
         if options.export:
             try:
@@ -104,6 +104,7 @@ def main() -> None:
     parser.add_argument("--baselines", nargs="*", choices=DESIGNS, default=list(DESIGNS))
     parser.add_argument("--generations", type=int, default=GENERATIONS, help="for each baseline")
     parser.add_argument("--gains", type=float, nargs="+", default=GAINS, help="of the rest test")
+    parser.add_argument("--offset", type=float, default=OFFSET_SHARE, help="of the rest test")
     parser.add_argument("--export", action="store_true", help="fly each seed's C against SciPy")
     options = parser.parse_args()
     settings = tomllib.loads("\n".join(options.set))

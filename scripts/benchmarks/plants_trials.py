@@ -41,7 +41,9 @@ class RestTest:
     out if the actuators cannot hold its command at rest, before or after the offset.
     """
 
-    def __init__(self, scenario: Scenario, factors: Sequence[float], offset_share: float = OFFSET_SHARE) -> None:
+    def __init__(
+        self, scenario: Scenario, factors: Sequence[float], offset_share: float = OFFSET_SHARE
+    ) -> None:
         self._scenario = scenario = scenario.nominal()
         model = scenario.env.model
         steps = np.diag(scenario.env.scales.commands)

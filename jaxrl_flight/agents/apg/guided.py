@@ -9,13 +9,11 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from envs_jax import InputError
-from envs_jax.prng import as_splitmix
 from envs_jax.tracking.env import TrackingEnv, TrackingParams
+from jaxrl_flight.agents.apg.descent import Descent
 from jaxrl_flight.agents.apg.spec import ApgSettings
-from jaxrl_flight.agents.optimiser import Trainable
 from jaxrl_flight.config.requirements import Requirements
 from jaxrl_flight.pytrees import all_finite, select_rows, when
 from jaxrl_flight.synthesis import loop
@@ -23,22 +21,28 @@ from jaxrl_flight.synthesis.goals import Goals, check_stabilisable, usual_requir
 from jaxrl_flight.synthesis.guided import Classical, GuidedDesign, first_departure, guided_sizes
 from jaxrl_flight.synthesis.law import Law, Memory, Params, param_shapes
 from jaxrl_flight.synthesis.plant import FINENESS, DesignPlant
-from jaxrl_flight.synthesis.trials import TRAINING, CostWeights, Scores, Trials, no_misses, with_misses
+from jaxrl_flight.synthesis.trials import (
+    TRAINING,
+    CostWeights,
+    Scores,
+    Trials,
+    no_misses,
+    with_misses,
+)
 from jaxrl_flight.types import Batch, Context, Hyper, Metrics, Spaces, UpdateInfo
 
 # Margins as multiples of those required: what training aims for, and what a test accepts.
-AIMED_CLEARANCE, PASSING_CLEARANCE = 1.08, 1.03
+AIMED_CLEARANCE, PASSING_CLEARANCE = 1.08, 1.04
 MARGIN_WEIGHT, GUIDE_WEIGHT = 10.0, 0.05
 POINTS_PER_UPDATE = 12
-FIRST_TRUST, TRUST_GROWTH = 0.2, 1.04
-# A step is taken back if it leaves less than this share of the margins.
-SAFE_SHARE = 0.8
 UPDATES_PER_TEST = 25
 # Learning goes back to the best law if ln(cost) + shortfall exceeds that one's by this much.
 SETBACK = 0.5
 # A test that is missed raises the weight of its penalty by this factor, up to its limit.
-# The margins' is the highest: where not everything can be met, they come first.
-WEIGHT_GROWTH, LARGEST_WEIGHTS = 1.4, (100.0, 8.0, 8.0)
+WEIGHT_GROWTH = 1.5
+FIRST_WEIGHTS = (1.0, 0.2, 0.2)
+# The margins come first, unless they are this far off: to chase them then would end all control.
+LARGEST_WEIGHTS, OUT_OF_REACH, WEIGHTS_OUT_OF_REACH = (100.0, 4.0, 4.0), 0.2, 2.0
 
 
 class GuidedState(NamedTuple):
@@ -46,14 +50,9 @@ class GuidedState(NamedTuple):
 
     classical: Classical
     """Stored, since a search need not find the same again on another machine."""
-    departure: Trainable
-    preconditioner: jax.Array
-    """Of the feedback's gradient. It is computed anew at each test."""
-    last_safe: Params
-    """The departure before the last step that left the loop stable, with most of its margins."""
-    safe_clearance: jax.Array
-    trust: jax.Array
-    """A factor on the feedback's learning rate, which a step that has to be taken back halves."""
+    descent: Descent
+    severity: loop.Severity
+    """That of the stress cases, from the last test: a coarser grid can miss a crossover."""
     weights: jax.Array
     """Of the penalties on the margins, the nominal cases and the stress cases."""
     misses: jax.Array
@@ -71,6 +70,7 @@ class _Findings(NamedTuple):
     clearances: jax.Array
     instability: jax.Array
     scores: Scores
+    severity: loop.Severity
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,16 +147,11 @@ class GuidedApg:
             classical = Classical.zeros(law.sizes, law.inputs)
             shapes = param_shapes(law.sizes, law.inputs, self.spaces.flat_size, units)
             best = {name: jnp.zeros(shape, jnp.float32) for name, shape in shapes.items()}
-        points, entries = departure["feedback"].shape
-        trainable = Trainable.create(departure, optax.adam(1.0, b1=0.8, b2=0.95))
         return GuidedState(
             jax.tree.map(jnp.array, classical),
-            trainable,
-            jnp.tile(jnp.eye(entries), (points, 1, 1)),
-            jax.tree.map(jnp.copy, departure),
-            jnp.zeros(()),
-            jnp.float32(FIRST_TRUST),
-            jnp.ones(3),
+            Descent.at(departure),
+            loop.Severity(jnp.zeros(law.inputs), jnp.ones(())),
+            jnp.array(FIRST_WEIGHTS),
             no_misses(),
             best,
             jax.tree.map(jnp.copy, departure),
@@ -211,11 +206,13 @@ class GuidedApg:
         episodes = trials.drawn(episodes_key, TRAINING, count, state.misses)
         points, frequencies = _some_of_the_grid(grid_key, plant)
 
-        def scored(params: Params, delays_steps: jax.Array) -> Scores:
-            return trials.scores(self.law, params, episodes, TRAINING, delays_steps)
+        def scored(params: Params, _: loop.Severity) -> Scores:
+            return trials.scores(self.law, params, episodes, TRAINING, state.severity)
 
         def loss(departure: Params) -> tuple[jax.Array, Metrics]:
-            clearances, instability, scores = self._examined(design.params(departure), scored, points, frequencies)
+            clearances, instability, scores, _ = self._examined(
+                design.params(departure), scored, points, frequencies
+            )
             crowding = MARGIN_WEIGHT * jnp.sum(jnp.maximum(0, AIMED_CLEARANCE - clearances) ** 2)
             penalties = [jnp.log1p(crowding), scores.nominal_shortfall, scores.stress_shortfall]
             total = jnp.log(scores.cost) + state.weights @ jnp.stack(penalties)
@@ -226,18 +223,9 @@ class GuidedApg:
             }
 
         with jax.default_matmul_precision("highest"):
-            gradients, metrics = jax.grad(loss, has_aux=True)(state.departure.params)
-            whitened = jnp.matvec(state.preconditioner, gradients["feedback"])
-            gradients["feedback"] = whitened + whitened.mean(
-                axis=0
-            )  # which keeps a schedule smooth
-            # Each array has a clip of its own, so that a steep margin does not stall the network.
-            clip = optax.clip_by_global_norm(ctx.hyper["max_gradient_norm"])
-            gradients = {
-                name: jnp.nan_to_num(clip.update(one, optax.EmptyState())[0])
-                for name, one in gradients.items()
-            }
-            state = _stepped(state, gradients, metrics["margin_ratio"], ctx)
+            gradients, metrics = jax.grad(loss, has_aux=True)(state.descent.departure.params)
+            descent = state.descent.stepped(gradients, metrics["margin_ratio"], ctx)
+            state = state._replace(descent=descent)
             is_due = (ctx.updates == 0) | ((ctx.updates + 1) % UPDATES_PER_TEST == 0)
             state = when(is_due, self._tested, state)
         metrics = jax.tree.map(jnp.nan_to_num, metrics)
@@ -246,71 +234,79 @@ class GuidedApg:
             metrics
             | {
                 "shortfall": state.best_scores[0],
-                "trust": state.trust,
+                "trust": state.descent.trust,
                 "simulated_steps": simulated_steps,
             }
         )
 
     def _examined(
-        self, params: Params, scored: Callable[[Params, jax.Array], Scores], points: Any = loop.EVERY, frequencies: Any = loop.EVERY
+        self,
+        params: Params,
+        scored: Callable[[Params, loop.Severity], Scores],
+        points: Any = loop.EVERY,
+        frequencies: Any = loop.EVERY,
     ) -> _Findings:
         """A law's margins and scores. An unstable reference model adds to the nominal shortfall."""
         assert self.problem
         plant, goals, states = self.problem.plant, self.problem.trials.goals, self.law.sizes.states
         matrix = params["matrix"]
         sensitivity = loop.input_sensitivity(plant, matrix, states, points, jnp, frequencies)
-        clearances, delays_steps = loop.margins(plant, sensitivity, goals, jnp, frequencies)
-        instability = loop.instability(plant, jax.lax.stop_gradient(matrix), states, goals, points, jnp)
-        scores = scored(params, delays_steps)
+        clearances, severity = loop.margins(plant, sensitivity, goals, jnp, frequencies)
+        instability = loop.instability(
+            plant, jax.lax.stop_gradient(matrix), states, goals, points, jnp
+        )
+        scores = scored(params, severity)
         tremor = GUIDE_WEIGHT * loop.guide_instability(plant, self.law, params)
-        return _Findings(clearances, instability, scores._replace(nominal_shortfall=scores.nominal_shortfall + tremor))
+        return _Findings(
+            clearances,
+            instability,
+            scores._replace(nominal_shortfall=scores.nominal_shortfall + tremor),
+            severity,
+        )
 
     def _tested(self, state: GuidedState) -> GuidedState:
         """Put the present law through every case, and keep it if it is the best so far."""
         assert self.problem and self.trials
         design = GuidedDesign(self.problem.plant, *state.classical)
-        params = design.params(state.departure.params)
-        clearances, instability, scores = self._examined(params, partial(self.trials.tested, self.law))
+        params = design.params(departure := state.descent.departure.params)
+        tested = partial(self.trials.tested, self.law)
+        clearances, instability, scores, severity = self._examined(params, tested)
         missing = jnp.maximum(0, PASSING_CLEARANCE - clearances.min()) + instability
-        shortfalls = jnp.stack([30 * missing, scores.nominal_shortfall, scores.stress_shortfall])
-        DEBUG(clearances.min(), shortfalls, scores, state)
-        found = jnp.stack([shortfalls.sum(), scores.cost]).astype(jnp.float32)
+        shortfalls = jnp.stack([3 * missing, scores.nominal_shortfall, scores.stress_shortfall])
+        # To miss the margins at all counts for as much as to lose most of the cases.
+        found = jnp.stack([shortfalls.sum() + jnp.minimum(30 * missing, 1), scores.cost])
 
         def rank(shortfall: jax.Array, cost: jax.Array) -> jax.Array:
             return jnp.log(cost) + 10 * shortfall + 10 * (shortfall > 0)
 
-        is_finite, departure = all_finite((found, params)), state.departure.params
+        is_finite = all_finite((found, params))
         best, best_departure, best_scores = select_rows(
             is_finite & (rank(*found) < rank(*state.best_scores)),
-            (params, departure, found),
+            (params, departure, found.astype(jnp.float32)),
             (state.best, state.best_departure, state.best_scores),
         )
-        # Gradients through a limit cycle are noise, so learning would not find its way back.
-        is_astray = ~is_finite | (
-            jnp.log(found[1] / best_scores[1]) + found[0] - best_scores[0] > SETBACK
-        )
-        departure, last_safe, trust = select_rows(
-            is_astray,
-            (best_departure, best_departure, jnp.minimum(state.trust, FIRST_TRUST)),
-            (departure, state.last_safe, state.trust),
+        # Gradients through a limit cycle are noise, so learning would not find its way back. A
+        # small dip in the margins is no such case.
+        shortfall = shortfalls.sum() + jnp.minimum(3 * missing, 1)
+        setback = jnp.log(scores.cost / best_scores[1]) + shortfall - best_scores[0]
+        descent, severity, misses = select_rows(
+            is_finite & (setback <= SETBACK),
+            (state.descent, severity, with_misses(state.misses, scores)),
+            (state.descent.back_at(best_departure), state.severity, state.misses),
         )
         weights = state.weights * jnp.where(shortfalls > 0, WEIGHT_GROWTH, WEIGHT_GROWTH**-0.5)
-        preconditioner = design.preconditioner(last_safe["feedback"])
-        preconditioner = jnp.where(all_finite(preconditioner), preconditioner, state.preconditioner)
+        largest = jnp.where(
+            missing > OUT_OF_REACH, WEIGHTS_OUT_OF_REACH, jnp.array(LARGEST_WEIGHTS)
+        )
         return state._replace(
-            departure=state.departure._replace(params=departure),
-            preconditioner=preconditioner,
-            last_safe=last_safe,
-            trust=trust,
-            misses=jnp.where(is_astray, state.misses, with_misses(state.misses, scores)),
-            weights=jnp.clip(weights, 1, np.array(LARGEST_WEIGHTS, np.float32)),
+            descent=descent.preconditioned(design),
+            severity=severity,
+            weights=jnp.clip(weights, jnp.array(FIRST_WEIGHTS), largest),
+            misses=misses,
             best=best,
             best_departure=best_departure,
             best_scores=best_scores,
         )
-
-
-def DEBUG(*a): pass
 
 
 def _some_of_the_grid(key: jax.Array, plant: DesignPlant) -> tuple[Any, jax.Array]:
@@ -322,32 +318,3 @@ def _some_of_the_grid(key: jax.Array, plant: DesignPlant) -> tuple[Any, jax.Arra
         points = (first_point + points[:POINTS_PER_UPDATE] * total // POINTS_PER_UPDATE) % total
         points = points.at[0].set(0)  # the delays are those at trim
     return points, jnp.minimum(first_frequency + np.arange(0, last + 1, FINENESS), last)
-
-
-def _stepped(
-    state: GuidedState, gradients: Params, clearance: jax.Array, ctx: Context
-) -> GuidedState:
-    """Take a step of Adam, or take the last one back. No gradient leads out of an unstable loop."""
-    before = state.departure
-    after = before.descend(gradients, ctx.hyper["learning_rate"], ctx)
-    step = jnp.matvec(state.preconditioner, after.params["feedback"] - before.params["feedback"])
-    # The first update only makes the first test, which gives the preconditioner.
-    moved = {"feedback": before.params["feedback"] + (ctx.updates > 0) * state.trust * step}
-    is_safe = clearance >= SAFE_SHARE * jnp.minimum(state.safe_clearance, 1)
-    kept = (
-        after._replace(params=after.params | moved),
-        before.params,
-        clearance,
-        jnp.minimum(1, TRUST_GROWTH * state.trust),
-    )
-    # The bar sinks meanwhile, since it may have been set at other operating points.
-    undone = (
-        before._replace(params=state.last_safe),
-        state.last_safe,
-        0.9 * state.safe_clearance,
-        state.trust / 2,
-    )
-    departure, last_safe, clearance, trust = select_rows(is_safe, kept, undone)
-    return state._replace(
-        departure=departure, last_safe=last_safe, safe_clearance=clearance, trust=trust
-    )

@@ -49,7 +49,9 @@ def measuring_robustness(
     if specification.wanted.stated.limits and (run.policies.env_steps < 0).any():
         raise RunFailed("a seed diverged before it had a policy, so it meets no requirement")
     trained_on = training_task(subject)
-    tuner = Tuner.beside(subject, trained_on, specification.wanted.merged, specification.generations)
+    tuner = Tuner.beside(
+        subject, trained_on, specification.wanted.merged, specification.generations
+    )
     # The matrices are small, and BLAS's idle threads would spin on the cores that ours need.
     with threadpool_limits(1, "blas"), in_threads() as pool:
         if baselines := start_baselines(tuner, tests, pool):

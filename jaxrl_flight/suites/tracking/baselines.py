@@ -30,6 +30,7 @@ from jaxrl_flight.training.environments import TracedEnv, open_traced
 # The margins, as a multiple of those required. It allows for the grid of frequencies.
 CLEARANCE = 1.02
 ROUNDS = 3
+USUAL_WEIGHTS = CostWeights()
 
 DESIGNS: dict[str, Callable[[DesignPlant], Family]] = {"PID": PidDesign, "LQR": LqgDesign}
 
@@ -57,13 +58,21 @@ class Tuner:
     share a tuner.
     """
 
-    def __init__(self, traced: TracedEnv, requirements: Requirements, generations: int, weights: CostWeights = CostWeights()) -> None:
+    def __init__(
+        self,
+        traced: TracedEnv,
+        requirements: Requirements,
+        generations: int,
+        weights: CostWeights = USUAL_WEIGHTS,
+    ) -> None:
         self._spaces, self._generations = traced.spaces, generations
         self._preparing = threading.Lock()
         self._search = cache(partial(_search, traced.env, traced.params, requirements, weights))
 
     @classmethod
-    def beside(cls, subject: Subject, traced: TracedEnv, requirements: Requirements, generations: int) -> Self:
+    def beside(
+        cls, subject: Subject, traced: TracedEnv, requirements: Requirements, generations: int
+    ) -> Self:
         """Return the tuner of a subject's baselines, for the cost that its agent designs for."""
         agent = subject.run.controller.agent
         weights = agent.cost_weights if isinstance(agent, Designs) else ()
@@ -119,7 +128,9 @@ def training_task(subject: Subject) -> TracedEnv:
     return subject.traced if trained.env == subject.config.env else open_traced(trained)
 
 
-def _search(env: Any, params: Any, requirements: Requirements, weights: CostWeights) -> SimulatedSearch:
+def _search(
+    env: Any, params: Any, requirements: Requirements, weights: CostWeights
+) -> SimulatedSearch:
     try:
         plant = DesignPlant.of(env, params)
     except InputError as error:

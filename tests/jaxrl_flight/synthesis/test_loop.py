@@ -1,5 +1,7 @@
 """The linear loop of a law, against python-control's of the same plant and controller."""
 
+from dataclasses import replace
+
 import control
 import jax
 import jax.numpy as jnp
@@ -108,6 +110,31 @@ def test_the_clearance_is_the_margin_over_that_required(loops, name):
     goals = one.goals(**{name: margin / 1.25})
     found = loop.clearances(one.sensitivities(angles), angles, goals, np)
     assert found.min() == pytest.approx(1.25, rel=0.02)
+
+
+def test_a_loop_must_stand_the_delay_that_lags_by_the_phase_margin_at_its_crossover(loops):
+    one, angles = loops[1], np.geomspace(0.01, 3, 4000)
+    crossover = control.stability_margins(control.frd(one.responses(angles)[:, 0, 0], angles))[4]
+    sensitivities = one.sensitivities(one.plant.angles)[None]
+    _, severity = loop.margins(one.plant, sensitivities, one.goals(min_phase_margin_deg=30), np)
+    assert severity.delays_steps == pytest.approx([np.radians(30) / crossover], rel=1e-3)
+    assert severity.share == 1
+
+
+def test_a_nonlinear_plant_must_stand_that_delay_where_its_gain_is_higher(loops):
+    one, angles = loops[1], np.geomspace(0.01, 3, 4000)
+    plant, goals = (
+        replace(one.plant, held_inputs=np.zeros((2, 1))),
+        one.goals(min_phase_margin_deg=30),
+    )
+    at_trim, higher = (
+        control.stability_margins(control.frd(gain * one.responses(angles)[:, 0, 0], angles))
+        for gain in (1, 1.5)
+    )
+    responses = np.multiply.outer([1, 1.5], one.responses(plant.angles))
+    clearances, _ = loop.margins(plant, 1 / (1 + responses), goals, np)
+    expected = (higher[1] / higher[4]) / (30 / at_trim[4]) / loop.DELAY_ROOM
+    assert clearances[1, :, -1].min() == pytest.approx(expected, rel=2e-3)
 
 
 def test_the_disks_clearance_is_that_of_the_best_scaling(loops):
