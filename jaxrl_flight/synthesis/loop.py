@@ -18,7 +18,7 @@ from jaxrl_flight.synthesis.goals import RESTING_GAIN, Goals
 from jaxrl_flight.synthesis.law import Law, Params, hidden_units, schedule_points
 from jaxrl_flight.synthesis.metric_definitions import E_FOLD_EPISODES
 from jaxrl_flight.synthesis.plant import DesignPlant
-from jaxrl_flight.synthesis.solving import inverse, solve
+from jaxrl_flight.synthesis.solving import inverse, shifted_solve, solve
 
 # The forbidden region on a Nichols chart lies between a diamond, of 1, and an ellipse, of 2.
 REGION_EXPONENT = 1.5
@@ -92,17 +92,20 @@ def command_response(
     """
     _, inputs, readings, _ = plant.counts
     own, of_signals = _feedback(plant, matrix, states, points, xp)
-    kind = np.complex128 if xp is np else np.complex64
     z = np.exp(1j * plant.angles)[:, None, None]
     read, error = signals[..., :readings, :], -signals[..., readings:, :]
     seen = np.concatenate([(1 - 1 / z) * read, (1 - 1 / z) * error, error], axis=-2)
+    same = np.eye(own.shape[-1], dtype=np.float32)
+    if xp is np:
+        z, driven = z[frequencies], of_signals[..., None, :, :] @ seen[points][:, frequencies]
+        own = own + same * (np.arange(len(same)) >= states + inputs)
+        return z * shifted_solve(own, z.ravel(), driven)[..., -inputs:, :]
     seen, shifts, z = (
-        xp.asarray(one.astype(kind))[..., frequencies, :, :]
+        xp.asarray(one, np.complex64)[..., frequencies, :, :]
         for one in (seen, _shifts(plant, states), z)
     )
     driven = of_signals[..., None, :, :] @ seen[points]
-    solved = solve(shifts * np.eye(own.shape[-1], dtype=np.float32) - own[..., None, :, :], driven)
-    return z * solved[..., -inputs:, :]
+    return z * solve(shifts * same - own[..., None, :, :], driven)[..., -inputs:, :]
 
 
 def input_sensitivity(

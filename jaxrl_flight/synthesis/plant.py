@@ -13,6 +13,7 @@ from envs_jax.tracking.model import Scales
 from envs_jax.tracking.plant import Equilibrium, HasEquilibria
 from envs_jax.tracking.sampled import SampledModel
 from jaxrl_flight.synthesis.law import Params, schedule_points, schedule_weights
+from jaxrl_flight.synthesis.solving import shifted_solve
 
 # No design may count on less noise than this share of a reading's size, unless it is declared.
 ASSUMED_NOISE = 1e-3
@@ -206,15 +207,8 @@ def _angles(a: np.ndarray, step: float) -> np.ndarray:
 
 
 def _response(model: SampledModel, angles: np.ndarray) -> np.ndarray:
-    triangle, basis = scipy.linalg.schur(model.a, output="complex")
-    into = basis.conj().T @ np.hstack([model.b, model.loads])
-    out_of, same = np.vstack([model.readings, model.outputs]) @ basis, np.eye(len(basis))
-    return np.array(
-        [
-            out_of @ scipy.linalg.solve_triangular(z * same - triangle, into)
-            for z in np.exp(1j * angles)
-        ]
-    )
+    states = shifted_solve(model.a, np.exp(1j * angles), np.hstack([model.b, model.loads]))
+    return np.vstack([model.readings, model.outputs]) @ states
 
 
 def _recentring(model: SampledModel, step: float) -> np.ndarray:

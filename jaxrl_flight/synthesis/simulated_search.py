@@ -19,7 +19,7 @@ from jaxrl_flight.synthesis.search import FAILED, POPULATION, Family
 from jaxrl_flight.synthesis.simulation import Episodes
 from jaxrl_flight.synthesis.trials import TEST, TRAINING, Trials, no_misses, with_misses
 
-EPISODES = 48
+EPISODES = 36
 FEEDBACK_GENERATIONS = 16
 SHORTFALL_WEIGHT = 3.0
 # The parameters in which candidates differ.

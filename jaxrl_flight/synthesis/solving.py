@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 
 
 def solve(matrices: Any, right: Any) -> Any:
@@ -25,6 +26,27 @@ def solve(matrices: Any, right: Any) -> Any:
 def inverse(matrices: Any) -> Any:
     """Return the inverse of each matrix, differentiably."""
     return solve(matrices, np.eye(matrices.shape[-1], dtype=matrices.dtype))
+
+
+def shifted_solve(a: np.ndarray, z: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return (zI − a)⁻¹ · right at each z, as [..., z, row, column], through a's Schur form.
+
+    `a` is [..., row, row], and `right` broadcasts to the result. A matrix that is not finite
+    gives NaN.
+    """
+    size, is_finite = a.shape[-1], np.isfinite(a).all(axis=(-2, -1), keepdims=True)
+    forms = [
+        scipy.linalg.schur(one, "complex")
+        for one in np.where(is_finite, a, 0).reshape(-1, size, size)
+    ]
+    triangle, basis = (np.reshape(one, a.shape) for one in zip(*forms, strict=True))
+    right = np.broadcast_to(right, (*a.shape[:-2], len(z), *right.shape[-2:])).swapaxes(-3, -2)
+    x = basis.conj().mT @ right.reshape(*a.shape[:-1], -1)
+    shifts = np.repeat(z, right.shape[-1])
+    for row in reversed(range(size)):
+        x[..., row, :] += (triangle[..., row, None, row + 1 :] @ x[..., row + 1 :, :])[..., 0, :]
+        x[..., row, :] /= shifts - triangle[..., row, row, None]
+    return np.where(is_finite, basis @ x, np.nan).reshape(right.shape).swapaxes(-3, -2)
 
 
 def _gauss_jordan(matrices: jax.Array) -> jax.Array:

@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-import scipy.linalg
 
 from jaxrl_flight.synthesis.metric_definitions import E_FOLD_EPISODES
+from jaxrl_flight.synthesis.solving import shifted_solve
 
 FREQUENCIES = 600
 
@@ -82,17 +82,9 @@ class LinearLoop:
         `a` is the state matrix to use, such as `closed`, and `loops` selects the columns of B and
         the rows of C. The response has the shape [frequency, loop, loop].
         """
-        triangle, basis = scipy.linalg.schur(a, output="complex")
-        poles = np.append(self.poles, np.diag(triangle))
+        poles = np.append(self.poles, np.linalg.eigvals(a))
         angles = _angles(poles, lowest=0.01 / self.episode_steps)
-        into, out_of = basis.conj().T @ self.b[:, loops], self.c[loops] @ basis
-        # Back substitution in (zI − triangle) x = into, at all frequencies at once.
-        z = np.exp(1j * angles)[:, None]
-        x = np.zeros((len(a), len(z), into.shape[1]), complex)
-        for row in reversed(range(len(a))):
-            known = np.tensordot(triangle[row, row + 1 :], x[row + 1 :], 1)
-            x[row] = (into[row] + known) / (z - triangle[row, row])
-        return angles, np.tensordot(out_of, x, 1).swapaxes(0, 1)
+        return angles, self.c[loops] @ shifted_solve(a, np.exp(1j * angles), self.b[:, loops])
 
     def input_sensitivity(self) -> np.ndarray:
         """Return the input sensitivity S = (I + L)⁻¹, as [frequency, input, input]."""

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxrl_flight.synthesis.solving import inverse, solve
+from jaxrl_flight.synthesis.solving import inverse, shifted_solve, solve
 
 
 def drawn(kind, *shape, seed=0):
@@ -50,3 +50,14 @@ def test_the_derivative_is_that_of_finite_differences(differentiate):
     above, below = (size(np.float64(one), np.linalg.solve) for one in (1e-6, -1e-6))
     found = jax.jit(differentiate(lambda distance: size(distance, solve)))(jnp.float32(0))
     assert found == pytest.approx((above - below) / 2e-6, rel=1e-3)
+
+
+def test_a_shifted_solve_is_the_resolvent_at_each_point_and_nan_for_a_broken_matrix():
+    random = np.random.default_rng(0)
+    # The second has no basis of eigenvectors.
+    a = np.array([random.normal(size=(4, 4)), np.eye(4, k=1), np.full((4, 4), np.nan)])
+    z, right = np.exp(1j * np.array([0.1, 1, 3])), random.normal(size=(3, 4, 2))
+    found = shifted_solve(a, z, right)
+    expected = np.linalg.solve(z[:, None, None] * np.eye(4) - a[:2, None], right)
+    np.testing.assert_allclose(found[:2], expected, atol=1e-10)
+    assert np.isnan(found[2]).all()
