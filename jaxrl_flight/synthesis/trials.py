@@ -148,8 +148,10 @@ class Trials:
 
     def tested(self, law: Law, params: Params, severity: Severity) -> Scores:
         """Score a law on every case, and on episodes of the task that are always the same."""
-        key = as_splitmix(jax.random.key(0))
-        episodes = self.with_cases(key, TEST, TEST_EPISODES, self.nominal, self.stress)
+        # Or XLA would work out much of this while compiling, far more slowly.
+        seed, nominal, stress = jax.lax.optimization_barrier((0, self.nominal, self.stress))
+        key = as_splitmix(jax.random.key(seed))
+        episodes = self.with_cases(key, TEST, TEST_EPISODES, nominal, stress)
         return self.scores(law, params, episodes, TEST, severity)
 
     def with_cases(

@@ -29,6 +29,7 @@ class Equations(NamedTuple):
     """Functions of the state and the inputs. All are deviations from trim."""
 
     rates: Function
+    """In discrete time, the next state."""
     outputs: Function
     readings: Function
 
@@ -38,10 +39,15 @@ def difference_of_export(
 ) -> float | None:
     """The largest difference from our response to each output's largest step, as a share of it.
 
-    It is at the first operating point, and None for a discrete-time plant.
+    It is at the first operating point. A discrete-time plant gives None unless it has sensors,
+    steps once for each command, and has actuators with no lag or dead time.
     """
     scenario = steps.scenario
-    if scenario.env.model.points[0].sample_s:
+    model = scenario.env.model
+    if (sample_s := model.points[0].sample_s) and (
+        not (model.sensors and np.isclose(sample_s, scenario.dt_s))
+        or (model.lags_s + model.input_delays_s).any()
+    ):
         return None
     ours = steps.simulate(law)
     with tempfile.TemporaryDirectory() as folder:
@@ -161,6 +167,10 @@ def advanced(
     def inputs(time_s: float, lagged: np.ndarray) -> np.ndarray:
         reach = most_per_s * max(time_s, 1e-30)
         return np.where(has_lag, lagged, positions + np.clip(demand - positions, -reach, reach))
+
+    if model.points[0].sample_s:
+        held = inputs(span_s, positions)
+        return equations.rates(state, held), held
 
     def rates(time_s: float, joined: np.ndarray) -> np.ndarray:
         speeds = has_lag * (demand - joined[count:]) / np.where(has_lag, model.lags_s, 1)

@@ -99,9 +99,14 @@ ON_PLANTS: dict[str, Any] = {
     "num_envs": 48,
     "num_evaluations": 4,
     "eval_episodes": 128,
-    "agent": {"gamma": 1.0, "learning_rate": 0.03, "decay_updates": 400},
+    "agent": {"gamma": 1.0, "learning_rate": 0.025, "decay_updates": 400},
 }
-_ON_B747 = {"gain_margin_db": 10.0, "overshoot_percent": 2.0, "settling_weight": 0.2}
+_ON_B747 = {
+    "decay_updates": 600,
+    "gain_margin_db": 10.0,
+    "overshoot_percent": 2.0,
+    "settling_weight": 0.2,
+}
 _ON_PENDULUM = {"horizon": 64, "gradient_decay": 0.99, "learning_rate": 2e-2, "decay_updates": 300}
 
 APG = AgentSpec(
