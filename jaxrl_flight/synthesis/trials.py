@@ -136,6 +136,11 @@ class Trials:
         """Return the number of samples in a trial."""
         return max(2 * FIRST_STEP, round(span.length * self.episode_steps))
 
+    @property
+    def test_steps(self) -> int:
+        """The number of samples that `tested` simulates, in all its episodes."""
+        return self.steps(TEST) * (TEST_EPISODES + len(self.nominal.point) + len(self.stress.point))
+
     def drawn(self, key: jax.Array, span: Span, count: int, misses: jax.Array) -> Episodes:
         """Draw `count` episodes: about half of the task, and the others from the cases."""
         key, nominal_key, stress_key = jax.random.split(key, 3)

@@ -62,8 +62,8 @@ class Bench:
 
 
 def config_of(plant: str, settings: dict[str, Any]) -> jf.Config:
-    env = {"name": "nonlinear" if plant in EXAMPLES else "linear"}
-    env["plant" if Path(plant).suffix else "example"] = plant
+    env = {"name": "nonlinear" if plant in EXAMPLES or ":" in plant else "linear"}
+    env["plant" if Path(plant).suffix or ":" in plant else "example"] = plant
     env = {"name": plant} if plant == "b747" else env
     agent = {"name": "apg", **settings.get("agent", {})}
     return jf.Config(**settings | {"agent": agent, "env": env | settings.get("env", {})})
@@ -96,7 +96,7 @@ def measurements(config: jf.Config, options: argparse.Namespace) -> Iterator[dic
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("plants", nargs="+", help="files, examples of linear or nonlinear, or b747")
+    parser.add_argument("plants", nargs="+", help="files, module:name, examples, or b747")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     parser.add_argument(
         "--set", nargs="+", default=[], metavar="TOML", help="settings, such as env.dt=0.1"

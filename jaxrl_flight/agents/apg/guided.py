@@ -229,7 +229,7 @@ class GuidedApg:
             is_due = (ctx.updates == 0) | ((ctx.updates + 1) % UPDATES_PER_TEST == 0)
             state = when(is_due, self._tested, state)
         metrics = jax.tree.map(jnp.nan_to_num, metrics)
-        simulated_steps = jnp.float32(episodes.noise.shape[0] * episodes.noise.shape[1])
+        simulated_steps = jnp.float32(episodes.noise[..., 0].size + is_due * trials.test_steps)
         return state, UpdateInfo(
             metrics
             | {

@@ -218,7 +218,9 @@ def _of_steps(found: ControllerResults, outputs: list[Signal]) -> Figures:
     for fault, results in found.after_faults.items():
         errors = results.worst.steady_state_error
         yield AFTER_FAULTS, "static_error_after_fault", fault + " ({unit})", outputs, errors
-    percent = [100 * found.steps.oscillates.mean()]
+    # A step that runs away does not oscillate, but must not pass for one that comes to rest.
+    is_lost = np.isinf(steps.overshoot_percent).any()
+    percent = [math.inf if is_lost else 100 * found.steps.oscillates.mean()]
     yield OSCILLATING, "step_oscillation_percent", "oscillation, no fault (%)", WHOLE, percent
     for fault, results in found.after_faults.items():
         title = f"oscillation, {fault} (%)"

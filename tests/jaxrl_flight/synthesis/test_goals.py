@@ -5,7 +5,7 @@ import pytest
 
 import envs_jax
 from jaxrl_flight.config.requirements import Requirements
-from jaxrl_flight.synthesis.goals import Goals, usual_requirements
+from jaxrl_flight.synthesis.goals import Goals, check_stabilisable, usual_requirements
 
 DT_S = 0.02
 
@@ -55,3 +55,10 @@ def test_a_margin_that_the_plant_rules_out_is_eased_below_its_bound():
 def test_only_several_loops_are_usually_held_to_a_disk_margin(size):
     limits = usual_requirements(first_order(-1, size), disk_db=4).limits
     assert limits.get("min_disk_margin_db") == ((4,) if size > 1 else None)
+
+
+def test_a_plant_that_allows_no_margin_is_refused():
+    # exp(p τ) is 1.8 and 55, and 5° of phase margin needs it below 23.
+    check_stabilisable(first_order(2, input_delays_s=0.3))
+    with pytest.raises(envs_jax.InputError, match="no controller can hold this plant"):
+        check_stabilisable(first_order(2, input_delays_s=2.0))

@@ -99,6 +99,11 @@ def test_an_oscillation_is_a_failure_wherever_it_occurs_and_has_its_own_count():
         assert verdict(record(**{test: steps(oscillating=1)}), max_failure_percent=0) == (25, False)
 
 
+def test_a_step_that_runs_away_does_not_pass_for_free_of_oscillation():
+    assert verdict(record(), max_step_oscillation_percent=0) == (0, True)
+    assert verdict(record(nominal=steps(INF, INF)), max_step_oscillation_percent=0) == (INF, False)
+
+
 def test_requirements_say_what_was_read_and_take_one_disk_margin(tmp_path, capsys):
     path = tmp_path / "wants.toml"
     path.write_text("Min_Disk_Margin_dB = [3, 4.5]")
