@@ -47,6 +47,8 @@ class Responses(NamedTuple):
     """As shares of the largest commands."""
     sent: jax.Array
     """The commands' changes."""
+    model_sent: jax.Array
+    """Those of the reference model's own commands."""
     states: jax.Array
     """Those that have limits, as shares of them."""
     effort: jax.Array
@@ -131,6 +133,7 @@ def simulate(
         return (state, observation, memory, line, lost), (
             error,
             memory.feedback.sent,
+            model.sent if model else jnp.zeros_like(command),
             states,
             effort,
             reach,

@@ -241,10 +241,10 @@ class Trials:
         errors, sizes = errors[:, tasks:], jnp.abs(errors[:, tasks:])
         since_step = np.arange(1 - FIRST_STEP, len(errors) + 1 - FIRST_STEP)[:, None, None]
         late_sizes = jnp.where(since_step + 1 >= slightly * cases.band_steps, sizes, 0)
-        chatter = (
-            jnp.abs(sent[-ending:, tasks:] - sent[-ending:, tasks:].mean(axis=0)).mean(axis=0)
-            / self.step
-        )
+        # A stressed loop may still ring, but its reference model must not.
+        moves = responses.model_sent[-ending:, tasks:]
+        moves = jnp.where(episodes.is_stress[:, None], moves, sent[-ending:, tasks:])
+        chatter = jnp.abs(moves - moves.mean(axis=0)).mean(axis=0) / self.step
         excesses = [
             _excess((errors * jnp.sign(cases.command)).max(axis=0), strict * cases.overshoot),
             _excess(late_sizes.max(axis=0), strict * cases.band),
@@ -255,7 +255,7 @@ class Trials:
                 jnp.abs(states[:, tasks:]).max(axis=0, initial=0),
                 slightly * cases.state_limit[:, None],
             ),
-            _excess(chatter, strict * CHATTER) * ~episodes.is_stress[:, None] / 10,
+            _excess(chatter, strict * CHATTER) / 10,
         ]
         shortfalls = jnp.log1p(sum(one.sum(axis=1) for one in excesses))
         shortfalls += gentler[tasks:]
@@ -284,7 +284,7 @@ class Trials:
 
         The second result is 0 for each episode, with a gradient that asks for a gentler manoeuvre.
         """
-        errors, sent, states, effort, reach, is_limited, lost = responses
+        errors, sent, _, states, effort, reach, is_limited, lost = responses
         travel = jnp.abs(jnp.diff(errors[-ending - 1 :], axis=0)).sum(axis=0).max(axis=1)
         swings = (travel > SWINGING * ending * self.step) & is_limited[-ending:].any(axis=0)
         # The task's own commands may still be moving.
