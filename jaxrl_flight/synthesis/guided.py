@@ -197,6 +197,11 @@ class GuidedDesign:
         values = jnp.maximum(values, 1e-6 * values[:, -1:]) + DAMPING
         return vectors / jnp.sqrt(values)[:, None] @ vectors.mT
 
+    def observer_decay(self, feedback: jax.Array) -> jax.Array:
+        """Return the estimation errors' slowest decay rate at each point, per response time."""
+        rows = self._feedback_rows(feedback)[1]
+        return loop.decay_rate(rows[..., : rows.shape[-2]], self.plant.step)
+
     def _feedback_rows(self, feedback: jax.Array, model_state: Any = 0) -> list[jax.Array]:
         """The rows of the wanted change of the commands, and of the Kalman filter's state."""
         plant, shapes = self.plant, (self.regulator.start.shape, self.observer.start.shape)

@@ -28,6 +28,8 @@ JOINT_PEAK = 10.0
 GUIDE_GAINS = (0.75, 1.0, 1.3)
 # The report tries delays in steps of 3 %, so a delay margin needs a little more than the others.
 DELAY_ROOM = 1.015
+# In response times.
+DECAY_TIME = 4.0
 EVERY = slice(None)
 _NO_CROSSOVER = 1e9
 
@@ -263,6 +265,26 @@ def guide_instability(plant: DesignPlant, law: Law, params: Params) -> jax.Array
     wanted += params["output_weights"] @ slopes @ state
     both = [jnp.concatenate([state, gain * wanted], axis=1) for gain in GUIDE_GAINS]
     return _growth(jnp.stack(both), plant.episode_steps, jnp)
+
+
+def decay_rate(a: jax.Array, step: float) -> jax.Array:
+    """Return about the slowest decay rate of x′ = A x, per response time, as a smooth function.
+
+    It compares the energy of the free responses in two spans of time, each of about `DECAY_TIME`.
+    """
+
+    def doubled(_: Any, carried: Any) -> Any:
+        power, gramian = carried
+        return power @ power, gramian + power @ gramian @ power.mT
+
+    doublings = max(1, round(math.log2(DECAY_TIME / step)))
+    power, gramian = jax.lax.fori_loop(0, doublings, doubled, (a, 0 * a + jnp.eye(a.shape[-1])))
+    earlier = power @ gramian @ power.mT
+    first, second = (
+        jnp.abs(jnp.trace(one, axis1=-2, axis2=-1)) for one in (earlier, power @ earlier @ power.mT)
+    )
+    # If nothing is left by then, the floors give a high rate.
+    return (jnp.log(first + 1e-10) - jnp.log(second + 1e-20)) / (2 * step * 2**doublings)
 
 
 def _growth(power: Any, episode_steps: int, xp: ModuleType) -> Any:

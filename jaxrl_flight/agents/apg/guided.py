@@ -34,6 +34,8 @@ from jaxrl_flight.types import Batch, Context, Hyper, Metrics, Spaces, UpdateInf
 # Margins as multiples of those required: what training aims for, and what a test accepts.
 AIMED_CLEARANCE, PASSING_CLEARANCE = 1.08, 1.04
 MARGIN_WEIGHT, GUIDE_WEIGHT = 10.0, 0.05
+# Per response time. An observer that ignored a light resonance would leave it ringing for ever.
+LEAST_DECAY = 0.1
 POINTS_PER_UPDATE = 12
 UPDATES_PER_TEST = 25
 # Learning goes back to the best law if ln(cost) + shortfall exceeds that one's by this much.
@@ -196,8 +198,8 @@ class GuidedApg:
 
             ln(cost) + w₁ ln(1 + 10 Σ_ω max(0, 1.08 − margin / required)²) + w₂, w₃ · shortfalls
 
-        The shortfalls are those of the nominal cases and of the stress cases. Of `batch` it takes
-        only the number of environments, which is that of the episodes.
+        The shortfalls are those of the nominal cases and of the stress cases. A slow observer adds
+        to it. Of `batch` it takes only the number of environments, which is that of the episodes.
         """
         assert self.problem and self.trials
         plant, trials, count = self.problem.plant, self.trials, batch.observation.shape[1]
@@ -216,6 +218,10 @@ class GuidedApg:
             crowding = MARGIN_WEIGHT * jnp.sum(jnp.maximum(0, AIMED_CLEARANCE - clearances) ** 2)
             penalties = [jnp.log1p(crowding), scores.nominal_shortfall, scores.stress_shortfall]
             total = jnp.log(scores.cost) + state.weights @ jnp.stack(penalties)
+            slowness = jnp.clip(
+                1 - design.observer_decay(departure["feedback"]) / LEAST_DECAY, 0, 3
+            )
+            total += jnp.nan_to_num(slowness**2).mean()
             return total, {
                 "loss": total,
                 "tracking_error": scores.error,

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy
 
 import envs_jax
 from jaxrl_flight.config.requirements import Requirements
@@ -147,3 +148,10 @@ def test_the_disks_clearance_is_that_of_the_best_scaling(loops):
     # A disk that holds gains from 1/3 to 3 has the size 1.
     found = loop.clearances(sensitivities, angles, goals, np)[:, 2]
     assert found.min() == pytest.approx(1 / peak, rel=0.02)
+
+
+@pytest.mark.parametrize("rate", [-0.05, 0.02, 0.3])
+def test_the_decay_rate_is_that_of_the_slowest_mode(rate):
+    a = np.array([[-rate, 9, 1], [-2, -rate, 5], [0, 0, -3]])
+    found = loop.decay_rate(np.float32(scipy.linalg.expm(a / 48)), 1 / 48)
+    assert found == pytest.approx(rate, abs=0.005)
