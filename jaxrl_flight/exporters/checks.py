@@ -91,7 +91,7 @@ def compare(
         if policy.spaces.discrete:
             limit = max(limit, 1 / differences.size)
     if policy.memory_size and not _worst(policy, differences) <= limit:
-        stepwise = _stepwise_differences(policy, exported, observations)
+        stepwise = _stepwise_differences(policy, exported, observations, nudged_entry is not None)
         differences = differences if stepwise is None else stepwise
     if not (worst := _worst(policy, differences)) <= limit:
         raise RunFailed(
@@ -106,7 +106,7 @@ def _worst(policy: FlatPolicy, differences: np.ndarray) -> float:
 
 
 def _stepwise_differences(
-    policy: FlatPolicy, exported: Runner, observations: np.ndarray
+    policy: FlatPolicy, exported: Runner, observations: np.ndarray, is_nudged: bool
 ) -> np.ndarray | None:
     """Those of the actions from the policy's own memory, or None if the next memories differ."""
     random, differences, errors, roundings = np.random.default_rng(0), [], [], []
@@ -114,10 +114,16 @@ def _stepwise_differences(
     for rows in observations:
         action, after = map(np.asarray, policy.step_rows(rows, memory))
         their_action, their_after = exported(rows, memory)
-        _, rounded = policy.step_rows(*(_last_bit_changed(one, random) for one in (rows, memory)))
-        differences.append(_action_change(policy, action, their_action))
+        changed = (_last_bit_changed(one, random) for one in (rows, memory))
+        rounded_action, rounded = map(np.asarray, policy.step_rows(*changed))
+        difference = _action_change(policy, action, their_action)
+        # A nudge that no action answers winds the memory up, until its last bits move the action.
+        if is_nudged and not policy.spaces.discrete:
+            explained = MEMORY_ROUNDINGS * _action_change(policy, action, rounded_action).max()
+            difference = np.maximum(0, difference - explained)
+        differences.append(difference)
         errors.append(np.abs(their_after - after))
-        roundings.append(np.abs(np.asarray(rounded) - after) + np.spacing(np.abs(after)))
+        roundings.append(np.abs(rounded - after) + np.spacing(np.abs(after)))
         memory = after
     error, rounding = (np.max(one, axis=(0, 1)) for one in (errors, roundings))
     return np.array(differences) if (error <= MEMORY_ROUNDINGS * rounding).all() else None

@@ -19,10 +19,8 @@ REST_BAND = 0.02
 STEP_SIZES = (1, 0.5, 0.125)
 # Just beyond the margin itself, it need only not swing wildly.
 MARGIN_GAIN, MARGIN_DELAY, MARGIN_BAND = 1.01, 1.035, 0.1
-# A part of the delay can start a limit cycle that all of it does not.
-DELAY_PARTS = (0.2, 0.5)
-# Where saturated loops act on one another, it may do so only within a narrow range.
-COUPLED_DELAY_PARTS = (0.12, 0.2, 0.3, 0.45, 0.6, 0.8)
+# A part of the delay can start a limit cycle that all of it does not, within a narrow range.
+DELAY_PARTS = (0.12, 0.2, 0.3, 0.45, 0.6, 0.8)
 # A reversal is twice the largest step, and must not lose the plant with these actuators.
 REVERSAL_EFFECTS = (1.0, 0.8, 1.2)
 # Commands are lowered until holding them takes no more than this share of the travel.
@@ -126,10 +124,9 @@ def stress_cases(env: TrackingEnv, plant: DesignPlant, goals: Goals) -> Cases:
         )
         for size, step in itertools.product((1, 0.5), steps)
     ]
-    parts = DELAY_PARTS if inputs == 1 else COUPLED_DELAY_PARTS
     at_margins += [
         {"delay": part * loop, "command": step, "rest_band": MARGIN_BAND / 2}
-        for loop, part, step in itertools.product(np.eye(inputs), parts, steps)
+        for loop, part, step in itertools.product(np.eye(inputs), DELAY_PARTS, steps)
     ]
     holding = _holding(plant)
     cases = [_holdable(one, env, holding) for one in (*_with_offsets(steps, goals), *at_margins)]

@@ -22,7 +22,6 @@ from jaxrl_flight.synthesis.lqg import (
     regulator,
 )
 from jaxrl_flight.synthesis.plant import DesignPlant
-from jaxrl_flight.synthesis.search import extreme_points
 from jaxrl_flight.synthesis.simulated_search import SimulatedSearch
 from jaxrl_flight.synthesis.solving import inverse
 from jaxrl_flight.synthesis.trials import Trials
@@ -156,7 +155,7 @@ class GuidedDesign:
         """
         plant = self.plant.coarse.thinned(3)
         _, inputs, readings, _ = plant.counts
-        points = np.arange(len(feedback)) if len(feedback) > 1 else extreme_points(plant, 3)
+        points = np.arange(len(feedback)) if len(feedback) > 1 else plant.extreme_points
         states = guided_sizes(plant).states
         octaves = np.gradient(np.log2(plant.angles))[:, None, None]
         of_steps = plant.responses[points, :, readings:, :inputs] * np.sqrt(

@@ -56,11 +56,15 @@ def _feedback(plant: DesignPlant, matrix: Any, states: int, points: Any, xp: Mod
     return rows[..., :order], rows[..., order:]
 
 
+def _is_command(plant: DesignPlant, states: int) -> np.ndarray:
+    """Which entries of [state, sent, command] add to their own past."""
+    inputs = plant.counts[1]
+    return np.arange(states + 2 * inputs) >= states + inputs
+
+
 def _shifts(plant: DesignPlant, states: int) -> np.ndarray:
     """The diagonal of z·I less the commands' own past, in double precision: z − 1 can be tiny."""
-    inputs = plant.counts[1]
-    is_command = np.arange(states + 2 * inputs) >= states + inputs
-    return np.exp(1j * plant.angles)[:, None, None] - is_command
+    return np.exp(1j * plant.angles)[:, None, None] - _is_command(plant, states)
 
 
 def log_characteristic(
@@ -100,7 +104,7 @@ def command_response(
     same = np.eye(own.shape[-1], dtype=np.float32)
     if xp is np:
         z, driven = z[frequencies], of_signals[..., None, :, :] @ seen[points][:, frequencies]
-        own = own + same * (np.arange(len(same)) >= states + inputs)
+        own = own + same * _is_command(plant, states)
         return z * shifted_solve(own, z.ravel(), driven)[..., -inputs:, :]
     seen, shifts, z = (
         xp.asarray(one, np.complex64)[..., frequencies, :, :]
@@ -239,9 +243,7 @@ def instability(
     x, last, law = np.vsplit(np.eye(ends[1] + own.shape[-1], dtype=matrix.dtype), ends)
     now = xp.concatenate([sensors, -c], axis=-2) @ x
     signals = xp.concatenate([now - last, now[..., readings:, :]], axis=-2)
-    stepped = (
-        own @ law + of_signals @ signals + law * (np.arange(len(law)) >= states + inputs)[:, None]
-    )
+    stepped = own @ law + of_signals @ signals + law * _is_command(plant, states)[:, None]
     of_plant = a @ x + b * joint_gains(goals)[:, None] @ stepped[..., -inputs:, :]
     blocks = [
         xp.broadcast_to(one, of_plant.shape[:-2] + one.shape[-2:])

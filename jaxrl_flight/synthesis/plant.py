@@ -123,6 +123,18 @@ class DesignPlant:
         """The plant with few enough frequencies for a search among many classical designs."""
         return self.thinned(FINENESS)
 
+    @cached_property
+    def extreme_points(self) -> np.ndarray:
+        """The indices of the checked points with the least, the median and the greatest gain."""
+        at = np.searchsorted(self.angles, 3 * self.step).clip(max=len(self.angles) - 1)
+        order = np.argsort(np.linalg.norm(self.responses[:, at], axis=(1, 2)))
+        return np.unique(order[np.linspace(0, len(order) - 1, 3).round().astype(int)])
+
+    @cached_property
+    def searched_points(self) -> np.ndarray:
+        """The few points at which a search checks the margins: trim, and the extremes."""
+        return np.union1d(0, self.extreme_points)
+
     def thinned(self, stride: int) -> Self:
         """Return the plant with only one frequency in `stride`."""
         return replace(self, angles=self.angles[::stride], responses=self.responses[:, ::stride])
@@ -132,7 +144,7 @@ class DesignPlant:
         """The numbers of the reduced model's states, and of inputs, readings and outputs."""
         return *self.scheduled.b.shape[1:], *self.of_readings.shape[::-1]
 
-    @property
+    @cached_property
     def is_unstable(self) -> bool:
         """Whether a mode grows e-fold within a few response times."""
         return bool(np.abs(np.linalg.eigvals(self.scheduled.a)).max() > np.exp(self.step / 4))

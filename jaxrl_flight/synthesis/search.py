@@ -19,7 +19,6 @@ MARGIN_COST = 20.0
 FAILED = 1e3
 # The step at an input, as a share of travel, that stands for disturbances and model errors.
 INPUT_STEP = 0.1
-MAX_POINTS = 3
 
 
 class Family(Protocol):
@@ -114,23 +113,11 @@ def search_feedback(
     return np.hstack([found, first[:, count:]])
 
 
-def extreme_points(plant: DesignPlant, most: int) -> np.ndarray:
-    """Return the indices of up to `most` checked points, whose gains run from least to greatest."""
-    at = np.searchsorted(plant.angles, 3 * plant.step).clip(max=len(plant.angles) - 1)
-    order = np.argsort(np.linalg.norm(plant.responses[:, at], axis=(1, 2)))
-    return np.unique(order[np.linspace(0, len(order) - 1, most).round().astype(int)])
-
-
-def searched_points(plant: DesignPlant) -> np.ndarray:
-    """Return the few points at which a search checks the margins: trim, and the extremes."""
-    return np.union1d(0, extreme_points(plant, MAX_POINTS))
-
-
 def _feedback_costs(
     plant: DesignPlant, matrix: np.ndarray, goals: Goals, clearance: float, activity_weight: float
 ) -> np.ndarray:
     _, inputs, readings, outputs = plant.counts
-    states, points = baseline_sizes(plant).states, searched_points(plant)
+    states, points = baseline_sizes(plant).states, plant.searched_points
     noise = np.vstack([np.eye(readings), plant.of_readings]) * plant.noise
     signals = np.concatenate(
         [plant.responses, np.broadcast_to(noise, (*plant.responses.shape[:2], *noise.shape))],
@@ -163,11 +150,11 @@ def missing_margins(
 ) -> tuple[np.ndarray, loop.Severity]:
     """Return how far each baseline's margins are below `clearance`, and its cases' severity.
 
-    It is further if the loop is unstable. `sensitivity` is that at `searched_points`.
+    It is further if the loop is unstable. `sensitivity` is that at the plant's `searched_points`.
     """
     clearances, severity = loop.margins(plant, sensitivity, goals, np)
     states, least = baseline_sizes(plant).states, clearances.min(axis=(1, 2, 3))
     matrix = matrix.astype(np.float32)  # twice as quick, and as exact as `apg`'s own check
-    unstable = loop.instability(plant, matrix, states, goals, searched_points(plant), np)
+    unstable = loop.instability(plant, matrix, states, goals, plant.searched_points, np)
     missing = np.where(unstable > 0, clearance + unstable, np.maximum(0, clearance - least))
     return missing, severity

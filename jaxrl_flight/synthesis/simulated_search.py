@@ -19,7 +19,7 @@ from jaxrl_flight.synthesis.search import FAILED, POPULATION, Family
 from jaxrl_flight.synthesis.simulation import Episodes
 from jaxrl_flight.synthesis.trials import TEST, TRAINING, Trials, no_misses, with_misses
 
-EPISODES = 36
+EPISODES = 48
 FEEDBACK_GENERATIONS = 16
 SHORTFALL_WEIGHT = 3.0
 # The parameters in which candidates differ.
@@ -82,7 +82,7 @@ class SimulatedSearch:
         case, and the ones that it misses take the place of others in the search's episodes.
         """
         plant, goals = self.plant.coarse, self.trials.goals
-        states, points = self.law.sizes.states, search.searched_points(plant)
+        states, points = self.law.sizes.states, plant.searched_points
 
         def designed(vectors: np.ndarray) -> tuple[Params, np.ndarray, loop.Severity]:
             params = family.params(vectors)
@@ -106,7 +106,7 @@ class SimulatedSearch:
         )
         share = POPULATION // 4
         population = np.vstack([long[:share], short[:-share]])
-        episodes, misses, rounds = self.episodes, no_misses(), max(1, min(rounds, generations // 4))
+        episodes, misses, rounds = self.episodes, no_misses(), rounds_made(rounds, generations)
         for index, part in enumerate(np.array_split(range(generations), rounds), 1):
             population, found = search.evolved(
                 partial(costs, episodes), family.bounds, population, len(part)
@@ -115,6 +115,11 @@ class SimulatedSearch:
                 params, _, severity = jax.tree.map(lambda leaf: leaf[0], designed(population[:1]))
                 episodes = self._drawn(misses := self._missed(misses, params, severity))
         return population[0]
+
+
+def rounds_made(rounds: int, generations: int) -> int:
+    """Return how many of the rounds that were asked for a search of so many generations makes."""
+    return max(1, min(rounds, generations // 4))
 
 
 def candidate_params(family: Family, vector: np.ndarray) -> Params:

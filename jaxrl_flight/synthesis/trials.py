@@ -97,15 +97,13 @@ class Trials:
     params: TrackingParams
     goals: Goals
     weights: CostWeights
-    episode_steps: int
-    step: float
+    plant: DesignPlant
     nominal_plants: PyTree
     noise: jax.Array
     nominal: Cases
     stress: Cases
     safe_reach: float
     """The share of its limit that an output may reach: most of the way from the largest command."""
-    is_unstable: bool
 
     @classmethod
     def of(
@@ -123,19 +121,17 @@ class Trials:
             params,
             goals,
             weights,
-            plant.episode_steps,
-            plant.step,
+            plant,
             model.dynamics.sample(params.dt_s / params.substeps, model.lags_s, 0, 1, 0),
             floats(design_noise(env, params)),
             nominal_cases(env, plant, goals),
             stress_cases(env, plant, goals),
             0.8 + 0.2 * float(np.max(env.scales.commands / np.asarray(params.output_limit))),
-            plant.is_unstable,
         )
 
     def steps(self, span: Span) -> int:
         """Return the number of samples in a trial."""
-        return max(2 * FIRST_STEP, round(span.length * self.episode_steps))
+        return max(2 * FIRST_STEP, round(span.length * self.plant.episode_steps))
 
     @property
     def test_steps(self) -> int:
@@ -193,14 +189,14 @@ class Trials:
         stepped = (
             (times >= FIRST_STEP)[:, None, None] * padded.command * floats(env.scales.commands)
         )
-        is_reversed = (times > REVERSAL * self.episode_steps)[:, None] * padded.reverses
+        is_reversed = (times > REVERSAL * self.plant.episode_steps)[:, None] * padded.reverses
         stepped *= 1 - 2 * is_reversed[..., None]
         sources = 2 + len(self.noise)
         # Uniform noise of unit variance, which is far cheaper to draw.
         noise = jax.random.uniform(
             noise_key, (steps, count, sources), jnp.float32, -(3**0.5), 3**0.5
         )
-        late = max(FIRST_STEP, steps - (span.end + RECOVERY) * self.episode_steps)
+        late = max(FIRST_STEP, steps - (span.end + RECOVERY) * self.plant.episode_steps)
         return Episodes(
             start=start,
             plants=self._plants(
@@ -223,19 +219,19 @@ class Trials:
         """Simulate the episodes under a law with these parameters, and score them."""
         episodes = _as_severe(episodes, jax.lax.stop_gradient(severity))
         task = self._task(TRAINING)
-        responses = simulate(self.env, task, law, params, episodes, self.step)
-        ending = max(1, round(span.end * self.episode_steps))
+        responses = simulate(self.env, task, law, params, episodes, self.plant.step)
+        ending = max(1, round(span.end * self.plant.episode_steps))
         cases, tasks = episodes.cases, len(responses.lost) - len(episodes.is_stress)
         responses, gentler = self._without_wild_gradients(responses, tasks, ending)
         errors, sent, states = responses.errors, responses.sent, responses.states
         # Means are over a whole episode, most of which is at rest.
-        mean_errors = jnp.abs(errors).sum(axis=0) / self.episode_steps
-        activity = jnp.abs(sent).sum(axis=0) / (self.step * self.episode_steps)
+        mean_errors = jnp.abs(errors).sum(axis=0) / self.plant.episode_steps
+        activity = jnp.abs(sent).sum(axis=0) / (self.plant.step * self.plant.episode_steps)
         costs = mean_errors.mean(axis=1) + self.weights.activity * activity.mean(axis=1)
         cost = costs[:tasks].mean() + SCRIPTED_WEIGHT * costs[tasks:].mean()
         if self.weights.settling:
             outside = 1 - 1 / (1 + (errors[:, tasks:] / FINE_BAND) ** 2)
-            shares = outside.sum(axis=0).mean(axis=1) / self.episode_steps
+            shares = outside.sum(axis=0).mean(axis=1) / self.plant.episode_steps
             cost += self.weights.settling * shares.mean(where=~episodes.is_stress)
 
         strict, slightly = span.strictness, 1 - (1 - span.strictness) / 10
@@ -245,9 +241,11 @@ class Trials:
         # A stressed loop may still ring, but its reference model must not.
         moves = responses.model_sent[-ending:, tasks:]
         moves = jnp.where(episodes.is_stress[:, None], moves, sent[-ending:, tasks:])
-        chatter = jnp.abs(moves - moves.mean(axis=0)).mean(axis=0) / self.step
+        chatter = jnp.abs(moves - moves.mean(axis=0)).mean(axis=0) / self.plant.step
         # So near its delay margin, a slow loop rings for long. If no limit acts, that will fade.
-        only_rings = cases.delay.any(axis=1) & ~responses.is_limited[-ending:, tasks:].any(axis=0)
+        only_rings = (cases.delay > 1).any(axis=1) & ~responses.is_limited[-ending:, tasks:].any(
+            axis=0
+        )
         rest_band = cases.rest_band * jnp.where(only_rings, RINGING_ROOM, 1)[:, None]
         excesses = [
             _excess((errors * jnp.sign(cases.command)).max(axis=0), strict * cases.overshoot),
@@ -290,7 +288,7 @@ class Trials:
         """
         errors, sent, _, states, effort, reach, is_limited, lost = responses
         travel = jnp.abs(jnp.diff(errors[-ending - 1 :], axis=0)).sum(axis=0).max(axis=1)
-        swings = (travel > SWINGING * ending * self.step) & is_limited[-ending:].any(axis=0)
+        swings = (travel > SWINGING * ending * self.plant.step) & is_limited[-ending:].any(axis=0)
         # The task's own commands may still be moving.
         is_wild = lost | (swings & (np.arange(len(lost)) >= tasks))
         errors, sent, states = (
@@ -299,7 +297,7 @@ class Trials:
         )
         beyond = jnp.log(jnp.maximum(jnp.nan_to_num(reach).max(axis=0) / self.safe_reach, 1))
         # A stable plant that is lost has overshot, and an unstable one has run away.
-        overshoots = jnp.where(lost, not self.is_unstable, ~is_wild)
+        overshoots = jnp.where(lost, not self.plant.is_unstable, ~is_wild)
         gentler = is_wild * jnp.log(1e-6 + effort.sum(axis=0)) + REACH_WEIGHT * overshoots * beyond
         responses = responses._replace(errors=errors, sent=sent, states=states)
         return responses, gentler - jax.lax.stop_gradient(gentler)
@@ -307,7 +305,7 @@ class Trials:
     def _task(self, span: Span) -> TrackingParams:
         """The environment's parameters, with all of an episode's events brought into a trial."""
         params, disturbances = self.params, self.params.disturbances
-        episode_s, highest = self.episode_steps * params.dt_s, disturbances.highest
+        episode_s, highest = self.plant.episode_steps * params.dt_s, disturbances.highest
         reference = params.reference
         if isinstance(reference, RandomReference):
             starts_s = jnp.array([FIRST_STEP * params.dt_s, episode_s / 16], jnp.float32)

@@ -23,7 +23,7 @@ from jaxrl_flight.synthesis.lqg import LqgDesign
 from jaxrl_flight.synthesis.pid import PidDesign
 from jaxrl_flight.synthesis.plant import DesignPlant
 from jaxrl_flight.synthesis.search import POPULATION, Family
-from jaxrl_flight.synthesis.simulated_search import SimulatedSearch, candidate_params
+from jaxrl_flight.synthesis.simulated_search import SimulatedSearch, candidate_params, rounds_made
 from jaxrl_flight.synthesis.trials import CostWeights, Trials
 from jaxrl_flight.training.environments import TracedEnv, open_traced
 
@@ -97,7 +97,7 @@ class Tuner:
 
         def searched() -> Found:
             best = search.best(family, CLEARANCE, self._generations, stop_if_abandoned, ROUNDS)
-            return Found(best.tolist(), self._generations + ROUNDS)
+            return Found(best.tolist(), self._generations + rounds_made(ROUNDS, self._generations))
 
         # The program has the plant and the law, and one candidate stands for the family.
         first = candidate_params(family, family.bounds.mean(axis=1))

@@ -145,6 +145,31 @@ def test_an_export_that_differs_is_refused():
         )
 
 
+def test_rounding_of_a_wound_up_memory_is_allowed_only_under_a_nudge():
+    class Cancelling:
+        def initial_memory(self):
+            return jnp.zeros(2)
+
+        def step(self, params, memory, observation):
+            memory = memory + 100.37
+            return memory, jnp.clip(memory[:1] - memory[1:], -1, 1)
+
+    spaces = Spaces((ObservationPart("x", (1,)),), (1,), (-1.0,), (1.0,))
+    policy, rows = FlatPolicy(Cancelling(), None, spaces, ""), np.ones((30, 32, 1), np.float32)
+
+    def off_by(last_bits):
+        def run(*given):
+            action, memory = policy.step_rows(*given)
+            return action + last_bits * np.spacing(memory[:, :1]), memory
+
+        return run
+
+    compare(policy, off_by(1), rows, nudged_entry=0)
+    for last_bits, entry in [(1, None), (100, 0)]:
+        with pytest.raises(jf.RunFailed, match="differs"):
+            compare(policy, off_by(last_bits), rows, nudged_entry=entry)
+
+
 class Own:
     def __init__(self, function):
         self.function = function
