@@ -26,6 +26,6 @@ install-check:
 .venv: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	touch -t 200001010000 .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[brax,hdf5,hub,onnx,tensorboard,tune,twiss,wandb,dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[aircraft,brax,hdf5,hub,onnx,tensorboard,tune,twiss,wandb,dev]"
 	$(BIN)/python -m compileall -q envs_jax jaxrl_flight
 	touch .venv

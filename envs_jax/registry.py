@@ -17,6 +17,7 @@ from envs_jax.settings import (
     checked_tables,
     look_up,
 )
+from envs_jax.settings.aircraft import AircraftSettings
 from envs_jax.settings.awake import RULES, AwakeSettings
 from envs_jax.settings.b747 import B747Settings
 from envs_jax.settings.features import FourRoomsSettings, ReacherSettings
@@ -70,6 +71,7 @@ class EnvSpec:
     """False for a user's, which is checked against the gymnax interface when it is built."""
 
 
+_ROUGH_FLIGHT = {"model_error": 0.2, "mass_error": 0.1, "cg_error": 0.03}
 ENVIRONMENTS = {
     "b747": EnvSpec(
         B747Settings,
@@ -114,6 +116,17 @@ ENVIRONMENTS = {
         like="linear",
         defaults={"agent": {"odd_policy": False}},  # going up does not mirror going down
         derived_sample_time="dt",
+    ),
+    "aircraft": EnvSpec(
+        AircraftSettings,
+        "envs_jax.aircraft.env:build",
+        "attitude and airspeed of any JSBSim aircraft, over its envelope",
+        report="flight",
+        default_agent="apg",
+        defaults={
+            "env": _ROUGH_FLIGHT | {"turbulence_m_per_s": (0.0, 3.0), "delay_s": (0.0, 0.025)}
+        },
+        test_conditions=_ROUGH_FLIGHT | {"turbulence_m_per_s": 3.0, "delay_s": 0.025},
     ),
     "awake": EnvSpec(
         AwakeSettings,

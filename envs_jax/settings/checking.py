@@ -8,6 +8,7 @@ import os
 import re
 import reprlib
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -39,6 +40,16 @@ class Settings:
     """The fields that name a file, of which a run keeps its own copy."""
     code_fields: ClassVar[Mapping[str, type]] = {}
     """The fields that hold an object of the user's or its `module:name`, with the object's type."""
+
+    @classmethod
+    def names_a_file(cls, value: Any) -> bool:
+        """Whether one of `file_fields` has a path. It may be unset, or hold what the file would."""
+        return bool(value) and isinstance(value, str)
+
+    @classmethod
+    def copy_of(cls, path: Path) -> bytes:
+        """Return the contents of a run's own copy of such a file."""
+        return path.read_bytes()
 
     def resolved(self) -> Self:
         """Check the fields against one another, and return settings with derived fields set."""

@@ -9,9 +9,14 @@ import numpy as np
 MAX_UNROLLED = 8
 
 
+def host_floats(values: Any) -> np.ndarray:
+    """Convert numbers to a float32 NumPy array, which JAX takes as a constant."""
+    return np.asarray(values, np.float32)
+
+
 def floats(values: Any) -> jax.Array:
     """Convert Python or NumPy numbers to a float32 JAX array, also under JAX_ENABLE_X64."""
-    return jax.device_put(np.asarray(values, np.float32))  # jnp.asarray would compile a program
+    return jax.device_put(host_floats(values))  # jnp.asarray would compile a program
 
 
 def product(matrix: jax.Array, *vectors: jax.Array) -> jax.Array:

@@ -5,6 +5,7 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from envs_jax import InputError
 from jaxrl_flight.cli.flags import split_env_flags
@@ -55,8 +56,11 @@ def _add_suite_options(parser: RunParser) -> None:
             added.add(option.name)
             default = "" if option.default is None else f" (default: {option.default})"
             text = (option.help + default).replace("%", "%%")
+            kind: dict[str, Any] = {"metavar": option.metavar}
+            if option.type is bool:
+                kind, text = {"action": "store_true", "default": None}, option.help
             try:
-                groups[title].add_argument(option.flag, metavar=option.metavar, help=text)
+                groups[title].add_argument(option.flag, help=text, **kind)
             except argparse.ArgumentError:
                 raise InputError(
                     f"the report {title} needs another name for {option.flag}"

@@ -147,8 +147,8 @@ class Config:
     @property
     def input_files(self) -> dict[str, str]:
         """The path of each file that the run reads, keyed by its setting, as "env.plant"."""
-        paths = {f"env.{name}": getattr(self.env, name) for name in self.env.file_fields}
-        return _only_paths(paths | {name: getattr(self.run, name) for name in RUN_FILES})
+        of_env = _paths(self.env, self.env.file_fields)
+        return {f"env.{name}": path for name, path in of_env.items()} | _paths(self.run, RUN_FILES)
 
     def read_requirements(self) -> Requirements:
         """Return the requirements that the user stated for the run, which may be none at all.
@@ -314,13 +314,13 @@ def _check_replay(agent: ReplaySettings, run: RunSettings) -> None:
 
 
 def _absolute(settings: Settings, names: Collection[str]) -> dict[str, Any]:
-    paths = _only_paths({name: getattr(settings, name) for name in names})
+    paths = _paths(settings, names)
     return {name: str(Path(path).expanduser().resolve()) for name, path in paths.items()}
 
 
-def _only_paths(values: Mapping[str, Any]) -> dict[str, str]:
-    """A setting that may name a file may also be unset, or hold what the file would."""
-    return {name: value for name, value in values.items() if value and isinstance(value, str)}
+def _paths(settings: Settings, names: Collection[str]) -> dict[str, str]:
+    values = {name: getattr(settings, name) for name in names}
+    return {name: value for name, value in values.items() if settings.names_a_file(value)}
 
 
 def check_same_run(config: Config, stored: Config, ignored: Collection[str] = ()) -> None:

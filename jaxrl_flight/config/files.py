@@ -37,7 +37,10 @@ def read_config_file(path: Path) -> dict[str, Any]:
         for name, entry in all_envs().items():
             if spelled_as(str(env.get("name", name)), [name]) == name:
                 env = respelled(env, field_names(entry.settings))
-                _locate(env, entry.settings.file_fields, path.parent)
+                files = entry.settings.file_fields
+                _locate(
+                    env, [n for n in files if entry.settings.names_a_file(env.get(n))], path.parent
+                )
         values["env"] = env
     return values
 

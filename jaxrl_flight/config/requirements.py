@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 from pydantic import Field
 
 from envs_jax.settings import InputError, Settings, check_fields, field_names, respelled
-from envs_jax.user_files import print_what_was_read, read_toml
+from envs_jax.user_files import listed, print_what_was_read, read_toml
 
 if TYPE_CHECKING:
     from envs_jax.tracking.model import Model
@@ -24,6 +24,23 @@ SINGLE_VALUED = (
     "max_step_oscillation_percent",
     "max_state_limit_violation_percent",
 )
+_LOOPS, _OUTPUTS = (
+    ("elevator", "aileron", "rudder", "throttle"),
+    ("pitch", "roll", "sideslip", "airspeed"),
+)
+# Those that an aircraft is tested for, with the signals that may each have a value.
+ON_AIRCRAFT = {
+    "min_gain_margin_db": _LOOPS,
+    "min_phase_margin_deg": _LOOPS,
+    "min_delay_margin_s": _LOOPS,
+    "min_disk_margin_db": (),
+    "max_static_error": _OUTPUTS,
+    "max_sideslip_deg": (),
+    "max_failure_percent": (),
+    "max_mean_error": _OUTPUTS,
+    "max_activity_per_s": _LOOPS,
+    "max_state_limit_violation_percent": (),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +68,7 @@ class Requirements(Settings):
     max_disturbance_peak: Limit = None
     max_recovery_time_s: Limit = None
     max_state_limit_violation_percent: Limit = None
+    max_sideslip_deg: Limit = None
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -91,12 +109,32 @@ class Requirements(Settings):
         """Return these requirements, with those of `defaults` for the names that they leave out."""
         return type(self)(**defaults.limits | self.limits)
 
+    def check_suits(self, env: Any) -> None:
+        """Raise InputError unless an aircraft or a tracking environment can be tested for these."""
+        if getattr(env, "default_report", None) == "flight":
+            self.check_fits_aircraft()
+        elif model := getattr(env, "model", None):
+            self.check_fits(model)
+
+    def check_fits_aircraft(self) -> None:
+        """Raise InputError for one that is not tested on an aircraft, or has too many values."""
+        for name, limit in self.limits.items():
+            if name not in ON_AIRCRAFT:
+                raise InputError(
+                    f"{name} is not tested on an aircraft. These are: {listed(ON_AIRCRAFT)}"
+                )
+            if len(limit) not in (1, len(ON_AIRCRAFT[name])):
+                each = f", or one each for {listed(ON_AIRCRAFT[name])}" if ON_AIRCRAFT[name] else ""
+                raise InputError(f"{name} has {len(limit)} values. Give one{each}")
+
     def check_fits(self, model: "Model") -> None:
         """Raise InputError unless the plant has what each requirement is about.
 
         A requirement has one value, or one for each of the plant's inputs or outputs.
         """
         inputs, outputs = len(model.inputs), len(model.outputs)
+        if self.max_sideslip_deg:
+            raise InputError("max_sideslip_deg is for --env aircraft")
         if self.max_state_limit_violation_percent and not model.state_limits:
             raise InputError(
                 "max_state_limit_violation_percent needs state_limits, and the plant has none"

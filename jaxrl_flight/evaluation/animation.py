@@ -44,7 +44,7 @@ class Animation:
             InputError: The path has another suffix, or cannot be written.
         """
         path = _checked(path)
-        contents = self._as_gif() if path.suffix.lower() == ".gif" else self._as_page().encode()
+        contents = self.as_gif() if path.suffix.lower() == ".gif" else self._as_page().encode()
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(contents)
@@ -55,9 +55,10 @@ class Animation:
         return f"<Animation: {len(self.frames)} frames of {self.frame_s:.2g} s>"
 
     def _repr_html_(self) -> str:
-        return f'<img alt="An animation of the rollout" src="{_as_url(self._as_gif(), "gif")}">'
+        return f'<img alt="An animation of the rollout" src="{_as_url(self.as_gif(), "gif")}">'
 
-    def _as_gif(self) -> bytes:
+    def as_gif(self) -> bytes:
+        """Return the contents of a GIF file that plays in a loop."""
         first, *others = map(Image.fromarray, self.frames)
         durations_ms = [round(1000 * self.frame_s)] * len(others) + [1000]
         durations = durations_ms if others else durations_ms[0]

@@ -21,6 +21,8 @@ class Page(NamedTuple):
     tables: Sequence[TextTable] = ()
     pictures: Mapping[str, bytes] = {}
     """The contents of PNG files, by name."""
+    animations: Mapping[str, bytes] = {}
+    """Those of GIF files."""
 
     def as_document(self) -> str:
         """Render the page as the text of a self-contained HTML file."""
@@ -34,5 +36,10 @@ class Page(NamedTuple):
         templates = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__, "."), autoescape=True
         )
-        pictures = {name: base64.b64encode(png).decode() for name, png in self.pictures.items()}
+        kinds = {"png": self.pictures, "gif": self.animations}
+        pictures = {
+            name: f"data:image/{kind};base64,{base64.b64encode(contents).decode()}"
+            for kind, files in kinds.items()
+            for name, contents in files.items()
+        }
         return templates.get_template(template).render(self._asdict(), pictures=pictures)

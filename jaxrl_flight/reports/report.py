@@ -80,6 +80,7 @@ class Report:
         """
         folder = Path(folder).expanduser()
         files = {f"{name}.png": png for name, png in self.pictures.items()}
+        files |= {f"{name}.gif": gif for name, gif in self.section.animations.items()}
         files |= self.section.files
         files["report.json"] = (json.dumps(self.to_dict(), indent=2) + "\n").encode()
         files["report.html"] = self.page().as_document().encode()
@@ -105,6 +106,7 @@ class Report:
             notes=section.notes,
             tables=self.tables,
             pictures=self.pictures,
+            animations=section.animations,
         )
 
     def _repr_html_(self) -> str:

@@ -91,6 +91,8 @@ class Section:
     """Sentences that say how the tests were made."""
     figures: Mapping[str, "Figure"] = field(default_factory=dict)
     """matplotlib figures by name. Each is saved as NAME.png."""
+    animations: Mapping[str, bytes] = field(default_factory=dict)
+    """The contents of GIF files by name. Each is shown on the page, and saved as NAME.gif."""
     verdicts: Mapping[str, bool] = field(default_factory=dict)
     """Whether each requirement is met, by its name. A command exits with 1 unless all are."""
     default_verdicts: Mapping[str, bool] = field(default_factory=dict)
@@ -112,6 +114,7 @@ class Section:
             data={**self.data, **other.data},
             notes=[*self.notes, *other.notes],
             figures={**self.figures, **other.figures},
+            animations={**self.animations, **other.animations},
             verdicts={**self.verdicts, **other.verdicts},
             default_verdicts={**self.default_verdicts, **other.default_verdicts},
             verdict_tables=[*self.verdict_tables, *other.verdict_tables],

@@ -211,7 +211,8 @@ class RunFolder:
                 copy.parent.mkdir(exist_ok=True)
             if name != "data":
                 with replacing(copy) as partial:
-                    partial.write_bytes(Path(path).read_bytes())
+                    settings = config.env if name.startswith("env.") else config.run
+                    partial.write_bytes(settings.copy_of(Path(path)))
                 stems[copy.stem] = Path(path).stem
                 write_whole(self._original_stems, json.dumps(stems))
 

@@ -17,6 +17,7 @@ from envs_jax.settings import InputError, look_up
 from jaxrl_flight.reports.options import Option
 from jaxrl_flight.reports.suite import FunctionSuite, Prepares, Section, Subject, Suite
 from jaxrl_flight.reports.threads import in_threads, stop_if_abandoned
+from jaxrl_flight.suites.flight.options import OPTIONS as FLIGHT_OPTIONS
 from jaxrl_flight.suites.steering.options import OPTIONS as STEERING_OPTIONS
 from jaxrl_flight.suites.tracking.options import OPTIONS as TRACKING_OPTIONS
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 BUILT_IN: dict[str, tuple[str, Sequence[Option]]] = {
     "tracking": (f"{__name__}.tracking.suite:TRACKING", TRACKING_OPTIONS),
     "pitch": (f"{__name__}.tracking.suite:PITCH", TRACKING_OPTIONS),
+    "flight": (f"{__name__}.flight.suite:FLIGHT", FLIGHT_OPTIONS),
     "steering": (f"{__name__}.steering.suite:STEERING", STEERING_OPTIONS),
     "transfer": (f"{__name__}.transfer.suite:TRANSFER", ()),
 }
@@ -168,13 +170,13 @@ def check_requirements(config: "Config", traced: "TracedEnv | None") -> None:
     if not any(option.name == "requirements" for suite in suites for option in suite.options):
         raise InputError(
             f"--requirements does nothing on {config.env_name}, whose report has no such tests. "
-            "They are for tracking a command, as on linear, nonlinear or b747"
+            "They are for tracking a command, as on linear, nonlinear, aircraft or b747"
         )
     requirements = config.read_requirements()
     if isinstance(config.run.requirements, str):
         requirements.print_as_read_from(config.run.requirements)
-    if traced and (model := getattr(traced.env, "model", None)):
-        requirements.check_fits(model)
+    if traced:
+        requirements.check_suits(traced.env)
 
 
 def _suites_of(subject: Subject) -> list[Suite]:

@@ -1,5 +1,6 @@
 """Requirements in the units of a design."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -76,6 +77,22 @@ class Goals(NamedTuple):
     activity: np.ndarray
 
     @classmethod
+    def of_margins(cls, limits: Mapping[str, Any], inputs: int, dt_s: float) -> Self:
+        """Convert the margins among the limits of `Requirements`, and set no other goal."""
+
+        def least(name: str, floor: float = 0) -> Any:
+            return np.maximum(limits.get(f"min_{name}", 0), floor) * np.ones(inputs)
+
+        disk_gain = 10 ** (min(least("disk_margin_db")[0], 40) / 20)
+        margins: dict[str, Any] = {
+            "gain": 10 ** (np.minimum(least("gain_margin_db", LEAST_GAIN_DB), 40) / 20),
+            "phase_rad": np.radians(np.minimum(least("phase_margin_deg", LEAST_PHASE_DEG), 120)),
+            "delay_steps": least("delay_margin_s") / dt_s,
+            "disk": 2 * (disk_gain - 1) / (disk_gain + 1),
+        }
+        return cls._make(margins.get(name, np.inf) for name in cls._fields)
+
+    @classmethod
     def of(cls, requirements: Requirements, env: TrackingEnv, dt_s: float) -> Self:
         """Convert requirements for a tracking environment that is sampled every `dt_s`."""
         model, limits = env.model, dict(requirements.limits)
@@ -88,18 +105,10 @@ class Goals(NamedTuple):
         largest = env.scales.commands * [one.per_model_unit for one in model.outputs]
         travel = model.input_limits * [one.per_model_unit for one in model.inputs]
 
-        def least(name: str, floor: float = 0) -> Any:
-            return np.maximum(limits.get(f"min_{name}", 0), floor) * np.ones(len(travel))
-
         def most(name: str, signals: np.ndarray = largest) -> Any:
             return np.maximum(limits.get(f"max_{name}", np.inf), 0) * np.ones(len(signals))
 
-        disk_gain = 10 ** (min(least("disk_margin_db")[0], 40) / 20)
-        return cls(
-            gain=10 ** (np.minimum(least("gain_margin_db", LEAST_GAIN_DB), 40) / 20),
-            phase_rad=np.radians(np.minimum(least("phase_margin_deg", LEAST_PHASE_DEG), 120)),
-            delay_steps=least("delay_margin_s") / dt_s,
-            disk=2 * (disk_gain - 1) / (disk_gain + 1),
+        return cls.of_margins(limits, len(travel), dt_s)._replace(
             overshoot=most("overshoot_percent") / 100,
             settling_steps=most("settling_time_s") / dt_s,
             static_error=most("static_error") / largest,

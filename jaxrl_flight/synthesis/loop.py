@@ -249,7 +249,7 @@ def instability(
         xp.broadcast_to(one, of_plant.shape[:-2] + one.shape[-2:])
         for one in (of_plant, now, stepped)
     ]
-    return _growth(xp.concatenate(blocks, axis=-2), plant.episode_steps, xp)
+    return growth(xp.concatenate(blocks, axis=-2), plant.episode_steps, xp)
 
 
 def guide_instability(plant: DesignPlant, law: Law, params: Params) -> jax.Array:
@@ -266,7 +266,7 @@ def guide_instability(plant: DesignPlant, law: Law, params: Params) -> jax.Array
     wanted, state = jnp.split(params["matrix"][:, -inputs - size :, -inputs - size :], [inputs], 1)
     wanted += params["output_weights"] @ slopes @ state
     both = [jnp.concatenate([state, gain * wanted], axis=1) for gain in GUIDE_GAINS]
-    return _growth(jnp.stack(both), plant.episode_steps, jnp)
+    return growth(jnp.stack(both), plant.episode_steps, jnp)
 
 
 def decay_rate(a: jax.Array, step: float) -> jax.Array:
@@ -289,8 +289,11 @@ def decay_rate(a: jax.Array, step: float) -> jax.Array:
     return (jnp.log(first + 1e-10) - jnp.log(second + 1e-20)) / (2 * step * 2**doublings)
 
 
-def _growth(power: Any, episode_steps: int, xp: ModuleType) -> Any:
-    """0 if no mode grows. The state matrices are [..., point, gain], and the worst one counts."""
+def growth(power: Any, episode_steps: int, xp: ModuleType, episodes: int = 4) -> Any:
+    """Return 0 if no mode grows. State matrices are [..., point, gain], and the worst counts.
+
+    It compares free responses after about so many `episodes`, and half as many.
+    """
 
     def doubled(_: Any, carried: Any) -> Any:
         power, log_size, _ = carried
@@ -298,7 +301,7 @@ def _growth(power: Any, episode_steps: int, xp: ModuleType) -> Any:
         size = xp.abs(power).max(axis=(-2, -1)) + 1e-30
         return power / size[..., None, None], 2 * log_size + xp.log(size), log_size
 
-    doublings = math.ceil(math.log2(4 * episode_steps))
+    doublings = math.ceil(math.log2(episodes * episode_steps))
     carried = (power, 0 * power[..., 0, 0], 0 * power[..., 0, 0])
     if xp is jnp:
         carried = jax.lax.fori_loop(0, doublings, doubled, carried)

@@ -49,6 +49,20 @@ def shifted_solve(a: np.ndarray, z: np.ndarray, right: np.ndarray) -> np.ndarray
     return np.where(is_finite, basis @ x, np.nan).reshape(right.shape).swapaxes(-3, -2)
 
 
+def coupled_states(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
+    """Return which states an input can move and an output can show, by the entries that are not 0.
+
+    Leading axes are a batch of systems, of which any one counts.
+    """
+    links, moved, shown = (
+        (np.abs(one) > 1e-9).reshape(-1, *one.shape[-2:]).any(axis=0) for one in (a, b, c)
+    )
+    moved, shown = moved.any(axis=1), shown.any(axis=0)
+    for _ in links:
+        moved, shown = moved | (links @ moved), shown | (shown @ links)
+    return moved & shown
+
+
 def _gauss_jordan(matrices: jax.Array) -> jax.Array:
     """The inverses, by elimination with partial pivoting. The batch is last, to vectorise."""
     size = matrices.shape[-1]

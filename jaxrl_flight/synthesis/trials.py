@@ -104,6 +104,8 @@ class Trials:
     stress: Cases
     safe_reach: float
     """The share of its limit that an output may reach: most of the way from the largest command."""
+    learns_in_limit_cycles: bool = False
+    """Whether gradients pass through an episode that ends in a limit cycle."""
 
     @classmethod
     def of(
@@ -290,7 +292,8 @@ class Trials:
         travel = jnp.abs(jnp.diff(errors[-ending - 1 :], axis=0)).sum(axis=0).max(axis=1)
         swings = (travel > SWINGING * ending * self.plant.step) & is_limited[-ending:].any(axis=0)
         # The task's own commands may still be moving.
-        is_wild = lost | (swings & (np.arange(len(lost)) >= tasks))
+        swings &= (np.arange(len(lost)) >= tasks) & (not self.learns_in_limit_cycles)
+        is_wild = lost | swings
         errors, sent, states = (
             jnp.where(is_wild[:, None], jax.lax.stop_gradient(one), one)
             for one in (errors, sent, states)

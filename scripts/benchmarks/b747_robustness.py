@@ -47,7 +47,7 @@ def measure(variant: str, run: Path) -> None:
     for label, steps in report["pitch_steps"].items():
         print_row(label, *cells(steps))
     print("\nheld-out returns:", [round(one["mean_return"], 1) for one in report["held_out"]])
-    print("forecasts:", report["robustness"]["forecasts"])
+    print("forecasts:", report["robustness"].get("forecasts"))
 
 
 def main() -> None:

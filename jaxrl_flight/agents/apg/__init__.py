@@ -13,4 +13,8 @@ def apg(settings: ApgSettings, spaces: "Spaces") -> "Agent":
     from jaxrl_flight.agents.apg.agent import Apg
     from jaxrl_flight.agents.apg.guided import GuidedApg
 
+    if spaces.law and not spaces.law.model_states:
+        from jaxrl_flight.agents.apg.flight import FlightApg
+
+        return FlightApg(settings, spaces)
     return (GuidedApg if spaces.law else Apg)(settings, spaces)

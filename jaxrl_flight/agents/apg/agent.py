@@ -10,12 +10,15 @@ import optax
 from envs_jax import InputError
 from envs_jax.adapters.conforming import Conforming
 from envs_jax.adapters.gymnax_envs import explained
+from envs_jax.aircraft.env import AircraftEnv
 from envs_jax.prng import as_splitmix, standard_normal
 from envs_jax.tracking.env import TrackingEnv
+from jaxrl_flight.agents.apg.flight import FlightApg
 from jaxrl_flight.agents.apg.guided import GuidedApg
 from jaxrl_flight.agents.apg.rollouts import Rollouts, Simulator
 from jaxrl_flight.agents.apg.spec import (
     MAX_DEFAULT_HORIZON,
+    NOT_ON_AIRCRAFT,
     NOT_ON_PLANTS,
     ONLY_ON_PLANTS,
     ApgSettings,
@@ -64,6 +67,9 @@ class Apg:
         if isinstance(bare, TrackingEnv) and bare.observation_filter:
             check_untouched(self.settings, NOT_ON_PLANTS, "for apg on a tracking plant")
             return GuidedApg(self.settings, self.spaces).for_environment(bare, params, requirements)
+        if isinstance(bare, AircraftEnv):
+            check_untouched(self.settings, NOT_ON_AIRCRAFT, "for apg on an aircraft")
+            return FlightApg(self.settings, self.spaces).for_environment(bare, params, requirements)
         check_untouched(
             self.settings, ONLY_ON_PLANTS, "on an environment that is no tracking plant"
         )

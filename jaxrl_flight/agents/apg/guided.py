@@ -109,6 +109,7 @@ class GuidedApg:
         goals = Goals.of(requirements.over(self.default_requirements(env)), env, params.dt_s)
         check_stabilisable(env)
         trials = Trials.of(env, params, plant, goals, self.cost_weights)
+        trials = replace(trials, learns_in_limit_cycles=self.settings.limit_cycle_gradients)
         return replace(
             self,
             spaces=replace(self.spaces, filter=None, law=sizes),

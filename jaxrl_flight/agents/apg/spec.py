@@ -28,8 +28,10 @@ ONLY_ON_PLANTS = (
     "activity_weight",
     "settling_weight",
     "steering_units",
+    "limit_cycle_gradients",
 )
 NOT_ON_PLANTS = ("gamma", "noise_std", "layers", "horizon", "gradient_decay")
+NOT_ON_AIRCRAFT = (*NOT_ON_PLANTS, "overshoot_percent", "settling_weight", "limit_cycle_gradients")
 _OF_THE_LOOP = ("action_hold", "normalise_observations", "normalise_rewards", "reward_clip")
 
 
@@ -82,6 +84,10 @@ class ApgSettings(AgentSettings):
     over 0.4 % of the largest command away from it. It shortens a step's tail."""
     steering_units: Size = 32
     """On a tracking plant, the hidden units of the network that steers the reference model."""
+    limit_cycle_gradients: bool = False
+    """On a tracking plant, follow the gradient of a test that ends in a limit cycle. That mends the
+    feedback of a well-damped plant with a rate limit, but on most others it is noise. False makes
+    the manoeuvre gentler instead."""
 
     def resolved(self) -> Self:
         """Validate and return the settings: the loop may not repeat actions, scale or clip."""
@@ -106,7 +112,9 @@ _ON_B747 = {
     "gain_margin_db": 10.0,
     "overshoot_percent": 2.0,
     "settling_weight": 0.2,
+    "limit_cycle_gradients": True,
 }
+_ON_AIRCRAFT = {"gamma": 1.0, "learning_rate": 0.04, "decay_updates": 300, "steering_units": 16}
 _ON_PENDULUM = {"horizon": 64, "gradient_decay": 0.99, "learning_rate": 2e-2, "decay_updates": 300}
 
 APG = AgentSpec(
@@ -119,6 +127,7 @@ APG = AgentSpec(
         | {"env": {"samples_per_response": 48, "reference_kinds": _MOSTLY_STEPS}},
         "b747": ON_PLANTS
         | {"env": {"reference_kinds": _MOSTLY_STEPS}, "agent": ON_PLANTS["agent"] | _ON_B747},
+        "aircraft": ON_PLANTS | {"num_evaluations": 2, "agent": _ON_AIRCRAFT},
         "Pendulum-v1": {"agent": _ON_PENDULUM},
     },
     search={"learning_rate": log_range(1e-3, 3e-2), "gradient_decay": [0.9, 0.95, 0.98, 1.0]},

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from envs_jax.settings import InputError
-from jaxrl_flight.agents.sac.spec import ON_B747, ON_LINEAR, SEARCH
+from jaxrl_flight.agents.sac.spec import ON_AIRCRAFT, ON_B747, ON_LINEAR, SEARCH
 from jaxrl_flight.config.agents.base import Size
 from jaxrl_flight.config.agents.soft import SoftSettings
 from jaxrl_flight.config.agents.spec import CONTINUOUS, AgentSpec, log_range
@@ -87,6 +87,7 @@ DSAC = AgentSpec(
                 "caps_temporal_weight": 1.0,
             },
         },
+        "aircraft": {"num_envs": 1024, "agent": ON_AIRCRAFT | {"huber_threshold": 0.1}},
         "linear": {"num_envs": 1024, "agent": ON_LINEAR | {"huber_threshold": 0.1}},
     },
     search=SEARCH | {"caps_temporal_weight": log_range(0.01, 3.0)},

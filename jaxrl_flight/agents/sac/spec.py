@@ -29,6 +29,8 @@ ON_LINEAR = ON_B747 | {
     "decay_updates": 24_000,
     "caps_spatial_weight": 1.0,
 }
+# An aircraft's trim is no action of 0, and a climb does not mirror a dive.
+ON_AIRCRAFT = ON_LINEAR | {"odd_policy": False, "action_hold": 4, "n_step": 2, "gamma": 0.93}
 SEARCH = BASIC_SEARCH | {"polyak": log_range(2e-3, 0.1), "alpha": log_range(0.01, 1.0)}
 
 SAC = AgentSpec(
@@ -37,6 +39,7 @@ SAC = AgentSpec(
     "Pendulum-v1",
     EITHER,
     tuned={
+        "aircraft": {"num_envs": 1024, "agent": ON_AIRCRAFT},
         "b747": {
             "num_envs": 4096,
             "env": {"dt": 0.02},

@@ -16,19 +16,21 @@ GENERATIONS = Option(
     60,
     "of the differential evolution that tunes each baseline",
 )
+FLIGHTS = Option(
+    "flights",
+    Annotated[int, Field(ge=1, le=200_000)],
+    RUNS,
+    "the number of Monte Carlo runs, with disturbances",
+)
+REQUIREMENTS = Option(
+    "requirements",
+    Path,
+    help="exit with 1 unless all are met (default: the run's own)",
+    metavar="TOML",
+)
 OPTIONS = (
-    Option(
-        "flights",
-        Annotated[int, Field(ge=1, le=200_000)],
-        RUNS,
-        "the number of Monte Carlo runs, with disturbances",
-    ),
+    FLIGHTS,
     Option("reference", Path, help="time and commands for those runs", metavar="CSV"),
-    Option(
-        "requirements",
-        Path,
-        help="exit with 1 unless all are met (default: the run's own)",
-        metavar="TOML",
-    ),
+    REQUIREMENTS,
     GENERATIONS,
 )

@@ -42,7 +42,7 @@ class Wanted(NamedTuple):
             config = subject.folder.with_own_files(config) if subject.folder else config
             is_own_env = config.env_name == subject.config.env_name
             stated = config.read_requirements() if is_own_env else Requirements()
-        stated.check_fits(env.model)
+        stated.check_suits(env)
         defaults = agent.default_requirements(env) if isinstance(agent, Designs) else Requirements()
         return cls(stated, stated.over(defaults))
 

@@ -1,0 +1,1 @@
+"""Turn a JSBSim aircraft file into the equations of one frame of its simulation."""

@@ -1,0 +1,15 @@
+"""The flight suite's options. Nothing here imports JAX, since `evaluate --help` lists them."""
+
+from dataclasses import replace
+
+from jaxrl_flight.reports.options import Option
+from jaxrl_flight.suites.tracking import options as tracking
+
+FLIGHTS = 2000
+GENERATIONS = replace(tracking.GENERATIONS, default=40)
+OPTIONS = (
+    replace(tracking.FLIGHTS, default=FLIGHTS),
+    tracking.REQUIREMENTS,
+    GENERATIONS,
+    Option("in_jsbsim", bool, False, "repeat the manoeuvres in JSBSim itself"),
+)
