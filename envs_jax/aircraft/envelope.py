@@ -16,8 +16,8 @@ SPARE_LIFT = 1.8
 # And this one, after the speed that a climbing turn costs, which is that of such a straight climb.
 LIFT_AFTER_CLIMB, CLIMB_RAD, CLIMB_S = 1.6, 0.09, 20.0
 MOST_THROTTLE, MOST_SURFACE = 0.95, 0.75
-# Of the highest airspeed to the lowest. No file states a structural limit.
-NARROWEST_RATIO, WIDEST_RATIO = 1.25, 2.2
+# Of the highest airspeed to the lowest. No file states a limit on its speed or its Mach number.
+NARROWEST_RATIO, WIDEST_RATIO, HIGHEST_MACH = 1.25, 2.2, 0.88
 # So many of these speeds lower, the lift coefficient is 1.5 times as high. An elevator with only
 # this share of its effect must be able to pull that.
 _SEARCHED_KT, _PULL_STEPS, WEAKEST_ELEVATOR = np.geomspace(20, AIRSPEEDS_KT[1], 72), 4, 0.5
@@ -95,6 +95,7 @@ def _usable_kt(aircraft: Aircraft, altitudes_ft: np.ndarray) -> np.ndarray:
     *surfaces, throttle = (trims.state[name] for name in aircraft.command_names[:4])
     is_usable = (trims.obstacles == "") & (trims.most_lift >= SPARE_LIFT)
     is_usable &= (throttle <= MOST_THROTTLE) & (np.abs(surfaces).max(axis=0) <= MOST_SURFACE)
+    is_usable &= aircraft.read(trims.state, "velocities/mach") <= HIGHEST_MACH
     # A pull takes about the elevator that trims a lower speed with the same lift coefficient.
     elevator = surfaces[0].reshape(len(altitudes_ft), -1)
     pulling = elevator + (np.roll(elevator, _PULL_STEPS, axis=1) - elevator) / WEAKEST_ELEVATOR

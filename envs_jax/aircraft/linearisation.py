@@ -68,29 +68,30 @@ def frame_model(
 
     needed = equations.needed_by(equations.properties[canonical(one)] for one in readings)
     memory = [name for name in needed if name not in BODY]
-    names = [*FLIGHT, *memory]
     as_flight, at_trim = program(FLIGHT), {**trims, SLACK: NO_LIMITS}
     levers = [*SURFACES, *equations.throttles[:1]]
-    found = at_trim | as_flight(at_trim, np)
-    centre = np.array([found[name] for name in (*names, *levers)])
-    nudges = NUDGE * (1 + np.abs(centre))
-    both_ways = np.kron([1, -1], np.eye(len(centre)))[:, None]
-    values = dict(
-        zip((*names, *levers), centre[..., None] + nudges[..., None] * both_ways, strict=True)
+    centre = np.array(
+        [*as_flight(at_trim, np).values(), *(trims[name] for name in (*memory, *levers))]
     )
-    state = {name: np.asarray(one)[..., None] for name, one in at_trim.items()} | values
-    state |= body_state(values) | dict.fromkeys(equations.throttles, values[levers[-1]])
+    nudges = NUDGE * (1 + np.abs(centre))
+    values = centre[..., None] + nudges[..., None] * np.kron([1, -1], np.eye(len(centre)))[:, None]
+    state = {name: np.asarray(one)[..., None] for name, one in at_trim.items()}
+    state |= body_state(dict(zip(FLIGHT, values, strict=False)))
+    state |= dict(zip((*memory, *levers), values[len(FLIGHT) :], strict=True))
+    state |= dict.fromkeys(equations.throttles, values[-1])
     after = state | Program({name: equations.following[name] for name in needed}, [SLACK])(
         state, np
     )
-    after |= as_flight(after, np)
+    following = [*as_flight(after, np).values(), *(after[name] for name in memory)]
+    # A system may remember α, say, which is also one of the body's coordinates.
+    names = [*FLIGHT, *(f"{name} (last frame)" if name in FLIGHT else name for name in memory)]
     now = program([*readings, *ACCELERATIONS, *_EULER_RATES, *_VELOCITY])(state, np)
 
     def slopes(rows: Sequence[Any]) -> np.ndarray:
-        up, down = np.split(np.stack(np.broadcast_arrays(values[SPEED], *rows)[1:], 1), 2, axis=-1)
+        up, down = np.split(np.stack(np.broadcast_arrays(values[0], *rows)[1:], 1), 2, axis=-1)
         return (up - down) / (2 * nudges.T[:, None])
 
-    a, b = np.split(slopes([after[name] for name in names]), [len(names)], axis=-1)
+    a, b = np.split(slopes(following), [len(names)], axis=-1)
     c, d = np.split(slopes([now[name] for name in readings]), [len(names)], axis=-1)
     return FrameModel(a, b, c, d, slopes(_flight_rates(now)), names)
 

@@ -33,6 +33,8 @@ from jaxrl_flight.types import Batch, Context, Hyper, LawSizes, Metrics, Spaces,
 # Margins as multiples of those required: what training aims for, and what a policy must have.
 AIMED_CLEARANCE, PASSING_CLEARANCE = 1.16, 1.08
 MARGIN_WEIGHT, SHORTFALL_WEIGHT = 1.0, 2.0
+# Of each integral gain at the start. Flights are too short to show one that has changed its sign.
+LEAST_INTEGRAL_SHARE = 0.5
 FIRST_TRUST, TRUST_GROWTH = 0.25, 1.07
 ADAM = optax.adam(1.0, b1=0.8, b2=0.95)
 
@@ -166,6 +168,10 @@ class FlightApg:
             clearances = loops.clearances(params["gains"], trials.goals.margins, jnp)
             is_stable = loops.instability(jax.lax.stop_gradient(params["gains"]), jnp) == 0
             crowding = jnp.sum(jnp.maximum(0, AIMED_CLEARANCE - clearances) ** 2)
+            shares = loops.integral_gains(params["gains"]) / loops.integral_gains(
+                state.start["gains"]
+            )
+            crowding += jnp.sum(jnp.maximum(0, LEAST_INTEGRAL_SHARE - jnp.nan_to_num(shares)) ** 2)
             total = (
                 scores.cost
                 + SHORTFALL_WEIGHT * scores.shortfall

@@ -97,6 +97,7 @@ def _gain_scales(loops: FlightLoops, per_effect: np.ndarray) -> np.ndarray:
     for half, usual in zip(scales, (_ON_THROTTLE, _ON_ITS_INTEGRATOR), strict=True):
         for name, sizes in usual.items():
             half[-1, TERMS[name]] = sizes
+    scales[1, :SURFACES, TERMS["errors"][:SURFACES]] *= np.where(np.eye(SURFACES), 1, 0.3)
     scales *= per_effect[:, None]
     of_trim = [*TERMS["speeding"], *TERMS["throttling"]]
     scales[1, :SURFACES][:, of_trim] = TRIM_SHARE * np.median(np.abs(loops.trim_slopes), axis=0)

@@ -5,6 +5,7 @@ from types import ModuleType
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from envs_jax.aircraft.compiler.air import GRAVITY_FPS2
@@ -21,8 +22,8 @@ from jaxrl_flight.synthesis.goals import Goals
 from jaxrl_flight.synthesis.solving import coupled_states, shifted_solve, solve
 
 FREQUENCIES, LOWEST_RAD_PER_S = 96, 0.01
-# Flights are too short to show an integrator that has all but stopped, or has changed its sign.
-INTEGRAL_S = np.array([25, 25, 25, 80])
+# As for an episode of this length, a mode that takes twenty of them to grow e-fold is stable.
+TOLERATED_S = 20.0
 # The least half-ranges of a schedule, in ln(airspeed) and in ft, for an envelope that is narrow.
 NARROWEST = (0.25, 5000)
 
@@ -51,7 +52,6 @@ class FlightLoops:
     """Those of the law's parameters that no design changes."""
     dt_s: float
     lag_s: float
-    episode_steps: int
 
     @classmethod
     def of(cls, env: AircraftEnv, params: AircraftParams) -> Self:
@@ -95,7 +95,6 @@ class FlightLoops:
             jax.tree.map(np.float32, fixed),
             dt_s,
             plant.lag_s + dt_s * float(params.delay_steps[0]),
-            int(params.max_steps_in_episode),
         )
 
     @property
@@ -105,7 +104,7 @@ class FlightLoops:
 
     @property
     def trim_slopes(self) -> np.ndarray:
-        """[point, surface, 2]: how its trim changes with the airspeed in kt, and with the throttle."""
+        """[point, surface, 2]: how its trim changes with the airspeed and with the throttle."""
         # α, the bank and the surfaces balance α, β and the three rates.
         balanced = self.rigid[:, 1:6]
         slopes = -np.linalg.pinv(balanced[..., [1, 6, -4, -3, -2]]) @ balanced[..., [0, -1]]
@@ -127,29 +126,24 @@ class FlightLoops:
         return (at_points * self._factors)[..., :FEEDBACK_COUNT]
 
     def clearances(self, gains: Any, goals: Goals, xp: ModuleType) -> Any:
-        """Return the margins over those required, as [..., point, frequency, kind].
-
-        The last four kinds are each loop's integral action, which keeps |S| below ω · `INTEGRAL_S`.
-        """
+        """Return the margins over those required, as [..., point, frequency, kind]."""
         opened = self.feedback(gains, xp)[..., None, :, :] @ self.responses
         efforts = solve(
             np.eye(2 * LOOPS, dtype=np.float32) - opened[..., : 2 * LOOPS], opened[..., 2 * LOOPS :]
         )
         summing = (self.dt_s / np.expm1(1j * self.angles)).astype(np.complex64)[:, None, None]
         commands = efforts[..., :LOOPS, :] + summing * efforts[..., LOOPS:, :]
-        sensitivity = np.eye(LOOPS, dtype=np.float32) + commands
-        own = xp.diagonal(sensitivity, axis1=-2, axis2=-1)
-        allowed = host_floats(np.outer(self.angles / self.dt_s, INTEGRAL_S))
-        of_integrals = allowed / xp.sqrt(own.real**2 + own.imag**2 + 1e-8)
-        return xp.concatenate(
-            [loop.clearances(sensitivity, self.angles, goals, xp), of_integrals], axis=-1
-        )
+        return loop.clearances(np.eye(LOOPS, dtype=np.float32) + commands, self.angles, goals, xp)
+
+    def integral_gains(self, gains: jax.Array) -> jax.Array:
+        """Return each integrator's gain on its own error, as [point, loop]."""
+        return self.feedback(gains, jnp)[:, LOOPS + np.arange(LOOPS), law.TERMS["errors"]]
 
     def instability(self, gains: Any, xp: ModuleType) -> Any:
         """Return 0 if the loop is stable at every point, and more the faster it grows."""
         closed = self.a + self.b[..., : 2 * LOOPS] @ (self.feedback(gains, xp) @ self.c)
         # The altitude goes on changing for minutes, which over a shorter time looks like growth.
-        return loop.growth(closed[..., None, :, :], self.episode_steps, xp, episodes=64)
+        return loop.growth(closed[..., None, :, :], round(TOLERATED_S / self.dt_s), xp, episodes=64)
 
 
 def _linear_law(fixed: Params, readings: np.ndarray) -> list[np.ndarray]:
