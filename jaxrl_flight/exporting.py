@@ -102,7 +102,8 @@ def export(
         seed_index: Which of a run folder's seeds, counted from 0.
         task_weights: For an agent with successor features, the task to act for.
         baseline: "pid" or "lqg", to export that tuned baseline of a tracking report in place of
-            the policy. "lqr", the report's label, is the same as "lqg". Case is ignored.
+            the policy. "lqr", the report's label, is the same as "lqg". On an aircraft, "indi" or
+            "lqi". Case is ignored.
         requirements: A file of requirements for tuning the baseline, as for `evaluate`.
         generations: Of the search that tunes the baseline, as for `evaluate`.
         overwrite: Whether to replace files that exist.
@@ -181,11 +182,11 @@ def export_baseline(
     from jaxrl_flight.suites.tracking.one_baseline import tune_baseline
 
     subject = Subject(run, traced, config, episodes=0, folder=folder, announce=announce)
-    tuned = tune_baseline(subject, choice.label, choice.requirements, choice.generations)
+    law, description = tune_baseline(subject, choice.label, choice.requirements, choice.generations)
     announce("Exporting, and checking the export")
-    assert isinstance(tuned.law.controller, AgentController)
-    policy = Policy(tuned.law.controller, tuned.law.params)
-    title = f"{choice.label} on {config.env_name}, {tuned.description}"
+    assert isinstance(law.controller, AgentController)
+    policy = Policy(law.controller, law.params)
+    title = f"{choice.label} on {config.env_name}, {description}"
     return _written(policy, title, traced, format_name, files)
 
 

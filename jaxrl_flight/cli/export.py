@@ -30,7 +30,8 @@ def main(arguments: Sequence[str]) -> int:
         "--baseline",
         type=str.lower,
         choices=BASELINES,
-        help="export the report's tuned PID or LQG, which it labels LQR, in place of the policy",
+        help="in place of the policy, export the report's tuned PID or LQG, which it labels LQR, "
+        "or on an aircraft its INDI or LQI",
     )
     add(
         "--requirements",

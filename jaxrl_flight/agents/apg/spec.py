@@ -114,7 +114,7 @@ _ON_B747 = {
     "settling_weight": 0.2,
     "limit_cycle_gradients": True,
 }
-_ON_AIRCRAFT = {"gamma": 1.0, "learning_rate": 0.04, "decay_updates": 300, "steering_units": 16}
+_ON_AIRCRAFT = {"gamma": 1.0, "learning_rate": 0.05, "decay_updates": 200, "steering_units": 16}
 _ON_PENDULUM = {"horizon": 64, "gradient_decay": 0.99, "learning_rate": 2e-2, "decay_updates": 300}
 
 APG = AgentSpec(

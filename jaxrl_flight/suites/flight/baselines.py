@@ -72,7 +72,7 @@ class FlightTuner:
         first = family.whole_params(family.bounds.mean(axis=1))
         problem = (
             search.program.as_text(),
-            search.script,
+            search.scripts,
             search.trials.goals,
             search.loops.responses,
         )

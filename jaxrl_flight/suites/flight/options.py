@@ -6,10 +6,9 @@ from jaxrl_flight.reports.options import Option
 from jaxrl_flight.suites.tracking import options as tracking
 
 FLIGHTS = 2000
-GENERATIONS = replace(tracking.GENERATIONS, default=40)
 OPTIONS = (
     replace(tracking.FLIGHTS, default=FLIGHTS),
     tracking.REQUIREMENTS,
-    GENERATIONS,
+    tracking.GENERATIONS,
     Option("in_jsbsim", bool, False, "repeat the manoeuvres in JSBSim itself"),
 )

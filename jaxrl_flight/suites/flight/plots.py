@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from envs_jax.aircraft.env import ALPHA_INDEX, DISPLAYED, OUTPUT_LABELS, AircraftEnv
 from envs_jax.aircraft.envelope import AIRSPEEDS, ALTITUDES
@@ -71,7 +72,7 @@ def _maps(
             if name == names[0]:
                 axes.set_ylabel(f"{label}\naltitude (1,000 ft)")
         column[-1].set_xlabel("calibrated airspeed (kt)")
-        figure.colorbar(drawn, ax=list(column), location="top", label=name)
+        figure.colorbar(drawn, ax=list(column), location="top", label=name, ticks=MaxNLocator(4))
     figure.suptitle(title)
     return figure
 

@@ -81,7 +81,7 @@ class FlightSuite:
             {label: one.seres for label, one in each.items()} for each in (shown, in_jsbsim)
         )
         notes = [
-            f"{label} is {one.description}, tuned for the same cost and requirements."
+            f"{one.description}. It is tuned for the same cost and requirements."
             for label, one in tuned.items()
         ]
         notes.append(
@@ -168,7 +168,7 @@ def _about(tests: FlightTests) -> Section:
         f"The {tests.flights:,} Monte Carlo flights have turbulence of {turbulence} m/s, {delay} s "
         f"of delay, coefficients off by up to {rough.model_error:.0%}, the mass by "
         f"{rough.mass_error:.0%}, and the centre of gravity by {rough.cg_error:.0%} of the chord.",
-        f"{_seres_title(tests)} is flown in calm air, with ideal sensors.",
+        f"{_seres_title(tests)}. It is flown in calm air, with ideal sensors.",
     ]
     envelope = {"altitude_ft": env.envelope.altitude_ft, "airspeed_kt": env.envelope.airspeed_kt}
     return Section(heading=env.plant.aircraft.name, notes=notes, data={"envelope": envelope})

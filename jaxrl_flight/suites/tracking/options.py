@@ -9,7 +9,7 @@ from jaxrl_flight.reports.options import Option
 
 RUNS = 10_000
 # The baselines that can be exported, with their labels in a report.
-BASELINES = {"pid": "PID", "lqg": "LQR", "lqr": "LQR"}
+BASELINES = {"pid": "PID", "lqg": "LQR", "lqr": "LQR", "indi": "INDI", "lqi": "LQI"}
 GENERATIONS = Option(
     "generations",
     Annotated[int, Field(ge=1, le=10_000)],

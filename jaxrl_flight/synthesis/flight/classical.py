@@ -109,7 +109,7 @@ class Indi(FlightFamily):
     ω_wanted is the reference's rates plus a gain on each angle's error. A PI holds the airspeed.
     """
 
-    description = "INDI with 50 ms filters, and a PI autothrottle"
+    description = "INDI has filters of 50 ms, and a PI autothrottle"
     ranges: ClassVar = {
         "angle_gains": [(0.6, 10.0)] * 3,
         "rate_gains": [(1.5, 14.0)] * 3,
@@ -140,7 +140,7 @@ class Lqi(FlightFamily):
     trim. The airspeed's error is left to a PI, so that no surface answers it when thrust runs out.
     """
 
-    description = "LQI scheduled on airspeed and altitude, and a PI autothrottle"
+    description = "LQI is scheduled on airspeed and altitude, and has a PI autothrottle"
     ranges: ClassVar = {
         "bandwidths": [(1.0, 9.0), (1.0, 9.0), (0.5, 6.0)],
         "integral_shares": [(0.06, 0.9)] * 3,

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,8 @@ from jaxrl_flight.synthesis.flight.loops import FlightLoops
 from jaxrl_flight.synthesis.flight.trials import FlightTrials
 from jaxrl_flight.synthesis.goals import Goals
 
-FLIGHTS = 48
-SHORTFALL_WEIGHT, MARGIN_COST = 3.0, 10.0
+FLIGHTS, SCRIPTS, ROUNDS = 48, 6, 4
+SHORTFALL_WEIGHT, MARGIN_COST = 5.0, 10.0
 # Factors on the middle bandwidths of an LQI, from which `apg` may start.
 FIRST_BANDWIDTHS = (1.3, 1.0, 0.75, 0.55, 0.4)
 
@@ -59,18 +59,17 @@ class FlightSearch:
     def __init__(self, loops: FlightLoops, trials: FlightTrials) -> None:
         self.loops, self.trials = loops, trials
         draw = jit_to_simulate(
-            lambda: trials.drawn(as_splitmix(jax.random.key(0)), FLIGHTS), briefly=True
+            lambda seed: trials.drawn(as_splitmix(jax.random.key(seed)), FLIGHTS), briefly=True
         )
-        self.script, family = draw(), Indi(loops)
+        self.scripts, family = [draw(seed) for seed in range(SCRIPTS)], Indi(loops)
         example = family.whole_params(family.bounds.mean(axis=1))
 
-        def cost(params: Params, script: Script) -> jax.Array:
-            scores = trials.scores(example | params, script)
-            return scores.cost + SHORTFALL_WEIGHT * scores.shortfall
+        def scores(params: Params, script: Script) -> jax.Array:
+            found = trials.scores(example | params, script)
+            return jnp.stack([found.cost, SHORTFALL_WEIGHT * found.shortfall])
 
-        self.program = jit_to_simulate(cost).lower(
-            {name: example[name] for name in ("gains", "pace")}, self.script
-        )
+        tuned = {name: example[name] for name in ("gains", "pace")}
+        self.program = jit_to_simulate(scores).lower(tuned, self.scripts[0])
         self._compiled, self._compiling = cache(self.program.compile), threading.Lock()
 
     def best(
@@ -80,25 +79,37 @@ class FlightSearch:
         generations: int,
         each_generation: Callable[[], None],
     ) -> np.ndarray:
-        """Return the best search vector whose margins are `clearance` times the goals."""
+        """Return the best search vector whose margins are `clearance` times the goals.
 
-        def costs(vectors: np.ndarray) -> np.ndarray:
+        Each round flies the script whose steps the best candidate so far misses most. The last
+        candidates fly them all.
+        """
+
+        def flown(scripts: list[Script], vectors: np.ndarray) -> np.ndarray:
+            """[candidate, script, 2]: the cost with any missing margins, and the shortfall."""
             each_generation()
             params = family.params(vectors)
-            missing = clearance - least_clearance(
-                self.loops, params["gains"], self.trials.goals.margins
-            )
+            found = least_clearance(self.loops, params["gains"], self.trials.goals.margins)
             with self._compiling:
-                cost = self._compiled()
-            flown = [
-                cost({name: one[row] for name, one in params.items()}, self.script)
-                if missing[row] < clearance
-                else jnp.nan
-                for row in range(len(vectors))
-            ]
-            return np.nan_to_num(flown, nan=search.FAILED / 2) + MARGIN_COST * np.maximum(
-                0, missing
+                compiled = self._compiled()
+            scores = np.full((len(vectors), len(scripts), 2), np.nan)
+            for row in np.flatnonzero(found > 0):
+                scores[row] = [
+                    compiled({name: one[row] for name, one in params.items()}, script)
+                    for script in scripts
+                ]
+            missing = MARGIN_COST * np.maximum(0, clearance - found)
+            return np.nan_to_num(scores, nan=search.FAILED / 4) + np.multiply.outer(
+                missing, [[1, 0]]
             )
 
-        first = search.spread_over(family.bounds, common=0)
-        return search.evolved(costs, family.bounds, first, generations)[0][0]
+        def costs(script: Script, vectors: np.ndarray) -> np.ndarray:
+            return flown([script], vectors).sum(axis=(1, 2))
+
+        population, script = search.spread_over(family.bounds, common=0), self.scripts[0]
+        for part in np.array_split(range(generations), min(ROUNDS, generations)):
+            population, _ = search.evolved(
+                partial(costs, script), family.bounds, population, len(part)
+            )
+            script = self.scripts[flown(self.scripts, population[:1])[0, :, 1].argmax()]
+        return population[flown(self.scripts, population).sum(axis=(1, 2)).argmin()]

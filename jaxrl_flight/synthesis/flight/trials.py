@@ -17,7 +17,7 @@ from jaxrl_flight.synthesis.flight.flights import Script, fly, scripted
 from jaxrl_flight.synthesis.flight.law import SURFACES, Params
 from jaxrl_flight.synthesis.flight.requirements import FlightGoals
 
-TRIAL_S, STEP_AT_S, ENDING_S = 12.0, 0.25, 2.0
+TRIAL_S, STEP_AT_S, ENDING_S = 10.0, 0.1, 1.0
 # The kinds of flight: smooth manoeuvres in calm air, the largest steps, and the task's own.
 SMOOTH, STEPS, ROUGH = range(3)
 KIND_SHARES, KIND_WEIGHTS = (0.4, 0.35), host_floats([1, 0.25, 0.5])
