@@ -26,7 +26,16 @@ QUICK_PROCESSES = {
 
 LONG_FILES = {
     f"test_{name}.py"
-    for name in ("api", "cluster", "conformance", "docs", "own_plant", "stored_runs", "train")
+    for name in (
+        "api",
+        "cluster",
+        "conformance",
+        "docs",
+        "flight",
+        "own_plant",
+        "stored_runs",
+        "train",
+    )
 }
 
 # The same examples every time. An example's first call compiles, so there is no deadline.

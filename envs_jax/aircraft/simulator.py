@@ -87,7 +87,7 @@ def start(fdm: Any, aircraft: Aircraft, state: State) -> None:
                 fdm["propulsion/starter_cmd"] = frames_left > 0
             fdm.run()
     for index in range(len(engines)):
-        if not fdm[f"propulsion/engine[{index}]/set-running"]:
+        if is_piston and not fdm[f"propulsion/engine[{index}]/set-running"]:
             raise InputError(f"JSBSim cannot start engine {index} of {aircraft.name}")
     for name, component in aircraft.equations.integrators.items():
         if name in state:

@@ -83,11 +83,11 @@ class FlightTests:
         self._aircraft = sample_aircraft(env.plant, env.envelope.trims.state, least_delay)
         self._delay_steps = max(rough.longest_delay_steps, env.default_params.longest_delay_steps)
         self._rough = jit_to_simulate(partial(_rough_flights, rough))
-        self._programs: Any = cache(self._programs_for)
+        self.programs: Any = cache(self._programs_for)
 
     def measure(self, controller: Controller, params: PyTree, with_faults: bool) -> FlightResults:
         """Run the tests on a controller with these parameters."""
-        env, (pilot, margin_test) = self.env, self._programs(controller)
+        env, (pilot, margin_test) = self.env, self.programs(controller)
 
         def metrics(script: Script) -> FlightMetrics:
             return FlightMetrics.of(env, pilot.fly(params, script)[1])
@@ -115,7 +115,7 @@ class FlightTests:
 
     def compile(self, controller: Controller, params: PyTree) -> None:
         """Compile the tests for this kind of controller, by running a little of each."""
-        pilot, margin_test = self._programs(controller)
+        pilot, margin_test = self.programs(controller)
         memory, level = pilot.fly(
             params, manoeuvres.calm(self.env, self.env.envelope.trims.state, 1.0)
         )
