@@ -179,6 +179,9 @@ class _Writer:
             return self.node("Cast", *sources, to=_type(operation.result))
         if name == "bitcast_convert_type":
             return self._bits(*sources)
+        if name == "select_n" and kind == "b":  # onnxruntime has no Where for booleans
+            otherwise = self.node("And", self.node("Not", sources[0]), sources[1])
+            return self.node("Or", self.node("And", sources[0], sources[2]), otherwise)
         if name == "select_n":
             return self.node("Where", sources[0], sources[2], sources[1])
         if name == "ne":

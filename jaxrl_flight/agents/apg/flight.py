@@ -35,6 +35,8 @@ AIMED_CLEARANCE, PASSING_CLEARANCE = 1.16, 1.08
 MARGIN_WEIGHT, SHORTFALL_WEIGHT = 1.0, 2.0
 # Of each integral gain at the start. Flights are too short to show one that has changed its sign.
 LEAST_INTEGRAL_SHARE = 0.5
+# Of the departure's pace, which is twice a logarithm. It never falls below the start's for this.
+PACE_SETBACK, MOST_PACE = 0.4, 10.0
 FIRST_TRUST, TRUST_GROWTH = 0.25, 1.07
 ADAM = optax.adam(1.0, b1=0.8, b2=0.95)
 
@@ -52,6 +54,8 @@ class FlightState(NamedTuple):
     """The law of that departure."""
     trust: jax.Array
     """A factor on the learning rate, which a step into instability halves."""
+    most_pace: jax.Array
+    """A bound on the departure's pace. A step that starts a limit cycle lowers it."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,7 @@ class FlightApg:
             jnp.float32(0),
             copies[1],
             jnp.float32(FIRST_TRUST),
+            jnp.full_like(departure["pace"], MOST_PACE),
         ), None
 
     def initial_memory(self) -> Memory:
@@ -185,6 +190,7 @@ class FlightApg:
                     "step_error_deg": scores.errors_deg[1],
                     "rough_error_deg": scores.errors_deg[2],
                     "shortfall": scores.shortfall,
+                    "limit_cycle_rate": jnp.float32(scores.swings),
                     "margin_ratio": jnp.where(is_stable, jnp.nan_to_num(clearances.min()), 0),
                 },
             )
@@ -209,10 +215,19 @@ class FlightApg:
         )
         # No gradient leads out of an unstable loop.
         moved = select_rows(clearance > 0, departure.params, kept)
+        swings = metrics["limit_cycle_rate"] > 0
+        most_pace = jnp.where(swings, jnp.maximum(moved["pace"] - PACE_SETBACK, 0), state.most_pace)
+        moved |= {"pace": jnp.minimum(moved["pace"], most_pace)}
         trust = jnp.minimum(1, state.trust * jnp.where(clearance > 0, TRUST_GROWTH, 0.5))
         metrics = jax.tree.map(jnp.nan_to_num, metrics) | {
             "simulated_steps": jnp.float32(script.commands[:, 0].size)
         }
         return FlightState(
-            state.start, departure._replace(params=moved), kept, kept_clearance, policy, trust
+            state.start,
+            departure._replace(params=moved),
+            kept,
+            kept_clearance,
+            policy,
+            trust,
+            most_pace,
         ), UpdateInfo(metrics)

@@ -34,6 +34,8 @@ SURFACE_ACTIVITY_DEG, THROTTLE_ACTIVITY_KT = 25.0, 2500.0
 LEAST_DEG, LEAST_KT = 0.01, 0.5
 # The share of each limit that a design may use.
 STRICTNESS = 0.65
+# A surface's command that moves so far within so long of a step's end is in a limit cycle.
+SWING, SWING_S = 0.8, 2.5
 
 
 class FlightScores(NamedTuple):
@@ -43,6 +45,8 @@ class FlightScores(NamedTuple):
     shortfall: jax.Array
     errors_deg: jax.Array
     """For each kind of flight, the geometric mean of the weighted error of the attitude."""
+    swings: jax.Array
+    """Whether any step ends in a limit cycle."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,12 +122,19 @@ class FlightTrials:
         found = jnp.concatenate([ending[:, :3].max(axis=0), errors[:, 2:3].max(axis=0)])
         limits = STRICTNESS * host_floats([*self.goals.static_error[:3], self.goals.sideslip_deg])
         shortfalls = jnp.log(jnp.maximum(1, found / limits[:, None])).sum(axis=0)
+        last = flown.actions[-round(SWING_S / env.plant.dt_s) :, :SURFACES]
+        swings = (kinds == STEPS) & (jnp.ptp(last, axis=0).max(axis=0) > SWING)
+        # The gradient through a limit cycle is noise.
+        costs, shortfalls = (
+            jnp.where(swings, jax.lax.stop_gradient(one), one) for one in (costs, shortfalls)
+        )
         of_kind: Any = host_floats(kinds == np.arange(3)[:, None])
         of_kind /= of_kind.sum(axis=1, keepdims=True)
         return FlightScores(
             KIND_WEIGHTS @ (of_kind @ costs),
             of_kind[STEPS] @ shortfalls,
             jnp.exp(of_kind @ jnp.log(attitude_deg)),
+            swings.any(),
         )
 
 

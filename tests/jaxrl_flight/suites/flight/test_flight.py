@@ -124,5 +124,6 @@ def test_the_page_goes_from_a_file_to_c_in_jsbsim(capsys):
     assert "data:image/gif" in Path("runs/c172p/evaluations/1/report.html").read_text()
 
     assert main(export) == 0
+    assert main(["export", "runs/c172p", "--format", "onnx"]) == 0
     exec(code_blocks("aircraft.md", "python")[1], names := {})
     assert names["roll_deg"] == pytest.approx(30, abs=0.3)
