@@ -11,7 +11,7 @@ import docstring_parser
 
 import envs_jax
 import jaxrl_flight
-from envs_jax import tracking
+from envs_jax import aircraft, tracking
 from jaxrl_flight import hooks
 
 HOOKS = [name for name, one in vars(hooks).items() if inspect.getmodule(one) is hooks]
@@ -28,6 +28,7 @@ SECTIONS = {
         "jaxrl_flight.evaluation.animation:Animation",
     ],
     "For writing a plant": [f"envs_jax.tracking:{name}" for name in tracking.__all__],
+    "Aircraft": [f"envs_jax.aircraft:{name}" for name in aircraft.__all__],
     "For writing a report": [
         *(f"jaxrl_flight.reports.suite:{name}" for name in ("Subject", "Section", "Suite")),
         "jaxrl_flight.reports.options:Option",

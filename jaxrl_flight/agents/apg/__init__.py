@@ -13,6 +13,7 @@ def apg(settings: ApgSettings, spaces: "Spaces") -> "Agent":
     from jaxrl_flight.agents.apg.agent import Apg
     from jaxrl_flight.agents.apg.guided import GuidedApg
 
+    # Only an aircraft's law steers no model of its plant.
     if spaces.law and not spaces.law.model_states:
         from jaxrl_flight.agents.apg.flight import FlightApg
 

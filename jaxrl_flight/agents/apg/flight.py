@@ -16,6 +16,7 @@ from jaxrl_flight.agents.optimiser import Trainable
 from jaxrl_flight.config.requirements import Requirements
 from jaxrl_flight.pytrees import all_finite, select_rows
 from jaxrl_flight.synthesis.flight import departures
+from jaxrl_flight.synthesis.flight.flights import Script
 from jaxrl_flight.synthesis.flight.law import (
     BASIS,
     TERM_COUNT,
@@ -32,7 +33,7 @@ from jaxrl_flight.types import Batch, Context, Hyper, LawSizes, Metrics, Spaces,
 
 # Margins as multiples of those required: what training aims for, and what a policy must have.
 AIMED_CLEARANCE, PASSING_CLEARANCE = 1.16, 1.08
-MARGIN_WEIGHT, SHORTFALL_WEIGHT = 1.0, 2.0
+MARGIN_WEIGHT, SHORTFALL_WEIGHT = 3.0, 2.0
 # Of each integral gain at the start. Flights are too short to show one that has changed its sign.
 LEAST_INTEGRAL_SHARE = 0.5
 # Of the departure's pace, which is twice a logarithm. It never falls below the start's for this.
@@ -161,73 +162,71 @@ class FlightApg:
     ) -> tuple[FlightState, UpdateInfo]:
         """Take a gradient step through flights of its own, one for each environment.
 
-        cost + 2 · the steps' shortfall + Σ_points,ω max(0, 1.16 − margin / required)²
+            cost + 2 · the steps' shortfall + 3 ln(1 + Σ max(0, 1.16 − margin / required)²)
+
+        The sum is over points and frequencies. An integral gain that fades adds to it.
         """
-        assert self.loops and self.trials
-        loops, trials = self.loops, self.trials
-        script = trials.drawn(key, batch.observation.shape[1])
-
-        def loss(departure: Params) -> tuple[jax.Array, tuple[Params, Metrics]]:
-            params = departures.departed(loops, state.start, departure)
-            scores = trials.scores(params, script)
-            clearances = loops.clearances(params["gains"], trials.goals.margins, jnp)
-            is_stable = loops.instability(jax.lax.stop_gradient(params["gains"]), jnp) == 0
-            crowding = jnp.sum(jnp.maximum(0, AIMED_CLEARANCE - clearances) ** 2)
-            shares = loops.integral_gains(params["gains"]) / loops.integral_gains(
-                state.start["gains"]
-            )
-            crowding += jnp.sum(jnp.maximum(0, LEAST_INTEGRAL_SHARE - jnp.nan_to_num(shares)) ** 2)
-            total = (
-                scores.cost
-                + SHORTFALL_WEIGHT * scores.shortfall
-                + 3 * jnp.log1p(MARGIN_WEIGHT * crowding)
-            )
-            return total, (
-                params,
-                {
-                    "loss": total,
-                    "smooth_error_deg": scores.errors_deg[0],
-                    "step_error_deg": scores.errors_deg[1],
-                    "rough_error_deg": scores.errors_deg[2],
-                    "shortfall": scores.shortfall,
-                    "limit_cycle_rate": jnp.float32(scores.swings),
-                    "margin_ratio": jnp.where(is_stable, jnp.nan_to_num(clearances.min()), 0),
-                },
-            )
-
+        assert self.trials
+        script = self.trials.drawn(key, batch.observation.shape[1])
         with jax.default_matmul_precision("highest"):
-            gradients, (params, metrics) = jax.grad(loss, has_aux=True)(state.departure.params)
+            gradient = jax.grad(self._loss, has_aux=True)
+            gradients, (params, metrics) = gradient(state.departure.params, state.start, script)
         clearance = jnp.minimum(metrics["margin_ratio"], PASSING_CLEARANCE)
-        kept, kept_clearance, policy = select_rows(
+        state = select_rows(
             clearance >= state.kept_clearance,
-            (state.departure.params, clearance, params),
-            (state.kept, state.kept_clearance, state.policy),
+            state._replace(kept=state.departure.params, kept_clearance=clearance, policy=params),
+            state,
         )
-        # Each array has a clip of its own, so that a steep margin does not stall the network.
-        clip = optax.clip_by_global_norm(ctx.hyper["max_gradient_norm"])
-        is_usable = all_finite(gradients)
-        gradients = {
-            name: jnp.where(is_usable, clip.update(one, optax.EmptyState())[0], 0)
-            for name, one in gradients.items()
-        }
-        departure = state.departure.descend(
-            gradients, state.trust * ctx.hyper["learning_rate"], ctx
+        state = _stepped(state, gradients, clearance > 0, metrics["limit_cycle_rate"] > 0, ctx)
+        metrics["simulated_steps"] = jnp.float32(script.commands[:, 0].size)
+        return state, UpdateInfo(jax.tree.map(jnp.nan_to_num, metrics))
+
+    def _loss(
+        self, departure: Params, start: Params, script: Script
+    ) -> tuple[jax.Array, tuple[Params, Metrics]]:
+        assert self.loops and self.trials
+        loops, params = self.loops, departures.departed(self.loops, start, departure)
+        scores, gains = self.trials.scores(params, script), params["gains"]
+        clearances = loops.clearances(gains, self.trials.goals.margins, jnp)
+        is_stable = loops.instability(jax.lax.stop_gradient(gains), jnp) == 0
+        shares = jnp.nan_to_num(loops.integral_gains(gains) / loops.integral_gains(start["gains"]))
+        crowding = jnp.sum(jnp.maximum(0, AIMED_CLEARANCE - clearances) ** 2)
+        crowding += jnp.sum(jnp.maximum(0, LEAST_INTEGRAL_SHARE - shares) ** 2)
+        total = (
+            scores.cost + SHORTFALL_WEIGHT * scores.shortfall + MARGIN_WEIGHT * jnp.log1p(crowding)
         )
-        # No gradient leads out of an unstable loop.
-        moved = select_rows(clearance > 0, departure.params, kept)
-        swings = metrics["limit_cycle_rate"] > 0
-        most_pace = jnp.where(swings, jnp.maximum(moved["pace"] - PACE_SETBACK, 0), state.most_pace)
-        moved |= {"pace": jnp.minimum(moved["pace"], most_pace)}
-        trust = jnp.minimum(1, state.trust * jnp.where(clearance > 0, TRUST_GROWTH, 0.5))
-        metrics = jax.tree.map(jnp.nan_to_num, metrics) | {
-            "simulated_steps": jnp.float32(script.commands[:, 0].size)
+        metrics = {
+            "loss": total,
+            "smooth_error_deg": scores.errors_deg[0],
+            "step_error_deg": scores.errors_deg[1],
+            "rough_error_deg": scores.errors_deg[2],
+            "shortfall": scores.shortfall,
+            "limit_cycle_rate": jnp.float32(scores.swings),
+            "margin_ratio": jnp.where(is_stable, jnp.nan_to_num(clearances.min()), 0),
         }
-        return FlightState(
-            state.start,
-            departure._replace(params=moved),
-            kept,
-            kept_clearance,
-            policy,
-            trust,
-            most_pace,
-        ), UpdateInfo(metrics)
+        return total, (params, metrics)
+
+
+def _stepped(
+    state: FlightState, gradients: Params, is_stable: jax.Array, swings: jax.Array, ctx: Context
+) -> FlightState:
+    """Descend, or go back to the kept departure: no gradient leads out of an unstable loop."""
+    # Each array has a clip of its own, so that a steep margin does not stall the network.
+    clip, is_usable = (
+        optax.clip_by_global_norm(ctx.hyper["max_gradient_norm"]),
+        all_finite(gradients),
+    )
+    gradients = {
+        name: jnp.where(is_usable, clip.update(one, optax.EmptyState())[0], 0)
+        for name, one in gradients.items()
+    }
+    departure = state.departure.descend(gradients, state.trust * ctx.hyper["learning_rate"], ctx)
+    moved = select_rows(is_stable, departure.params, state.kept)
+    most_pace = jnp.where(swings, jnp.maximum(moved["pace"] - PACE_SETBACK, 0), state.most_pace)
+    return state._replace(
+        departure=departure._replace(
+            params=moved | {"pace": jnp.minimum(moved["pace"], most_pace)}
+        ),
+        trust=jnp.minimum(1, state.trust * jnp.where(is_stable, TRUST_GROWTH, 0.5)),
+        most_pace=most_pace,
+    )

@@ -63,7 +63,7 @@ TERM_FILTERS_S = host_floats([0.05] * 3 + [0.3, 0.4, 1.5])
 ENGAGING_S = 0.5
 # How far a schedule extrapolates, as a multiple of half the envelope, and for 1 / q̄.
 SCHEDULE_REACH, SPEED_RATIOS = 1.3, (0.4, 2.5)
-# Usual sizes of the network's inputs: the feedforward terms, the bank and the schedule.
+# Usual sizes of the network's inputs: the feedforward terms, and the bank.
 _NETWORK_SIZES = host_floats(
     [0.05, 0.2, 0.05, 0.05, 0.2, 0.05, 0.05, 0.2, 0.05, 0.05, 0.05, 0.02, 0.05, 2, 0.5]
 )
