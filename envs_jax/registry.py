@@ -20,6 +20,7 @@ from envs_jax.settings import (
 from envs_jax.settings.aircraft import AircraftSettings
 from envs_jax.settings.awake import RULES, AwakeSettings
 from envs_jax.settings.b747 import B747Settings
+from envs_jax.settings.climb import ClimbSettings
 from envs_jax.settings.features import FourRoomsSettings, ReacherSettings
 from envs_jax.settings.linear import LinearSettings
 from envs_jax.settings.nonlinear import NonlinearSettings
@@ -127,6 +128,13 @@ ENVIRONMENTS = {
             "env": _ROUGH_FLIGHT | {"turbulence_m_per_s": (0.0, 3.0), "delay_s": (0.0, 0.025)}
         },
         test_conditions=_ROUGH_FLIGHT | {"turbulence_m_per_s": 3.0, "delay_s": 0.025},
+    ),
+    "climb": EnvSpec(
+        ClimbSettings,
+        "envs_jax.climb:build",
+        "a steep climb near the stall, in turbulence",
+        # The checkpoint with the best mean return would be the least cautious one.
+        defaults={"num_evaluations": 1, "eval_episodes": 2000, "agent": {"gamma": 0.97}},
     ),
     "awake": EnvSpec(
         AwakeSettings,

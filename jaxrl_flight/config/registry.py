@@ -27,6 +27,7 @@ AGENTS: dict[str, AgentSpec | str] = {
     "reinforce": "jaxrl_flight.agents.a2c.spec:REINFORCE",
     "a2c": "jaxrl_flight.agents.a2c.spec:A2C",
     "ppo": "jaxrl_flight.agents.ppo.spec:PPO",
+    "recurrent-ppo": "jaxrl_flight.agents.ppo.spec:RECURRENT_PPO",
     "ippo": "jaxrl_flight.agents.ippo.spec:IPPO",
     "pesfa": "jaxrl_flight.agents.pesfa.spec:PESFA",
     "sfdqn": "jaxrl_flight.agents.sfdqn.spec:SFDQN",

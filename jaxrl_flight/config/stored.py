@@ -19,15 +19,13 @@ def lacking(stored: Mapping[str, Any]) -> dict[str, Any]:
     """
     stored = overlay(stored)
     names = {table: stored[table].get("name") for table in TABLES}
-    absent = _absent(RunSettings, stored)
+    absent = _absent(RunSettings, stored, {})
     with suppress(InputError):  # one that is not registered is refused where it is needed
-        absent["agent"] = _absent(find_agent(names["agent"]).settings, stored["agent"])
+        agent = find_agent(names["agent"])
+        absent["agent"] = _absent(agent.settings, stored["agent"], agent.former_values)
     if names["env"]:
-        spec = find_env(names["env"])
-        of_env = _absent(spec.settings, stored["env"])
-        absent["env"] = {
-            name: spec.former_values.get(name, value) for name, value in of_env.items()
-        }
+        env = find_env(names["env"])
+        absent["env"] = _absent(env.settings, stored["env"], env.former_values)
     return absent
 
 
@@ -39,10 +37,13 @@ def completed(stored: Mapping[str, Any]) -> dict[str, Any]:
     return overlay(lacking(stored), stored)
 
 
-def _absent(settings: type[Settings], table: Mapping[str, Any]) -> dict[str, Any]:
+def _absent(
+    settings: type[Settings], table: Mapping[str, Any], former_values: Mapping[str, Any]
+) -> dict[str, Any]:
     if settings is OpenSettings:
         return {}
-    return {name: value for name, value in field_defaults(settings).items() if name not in table}
+    values = {**field_defaults(settings), **former_values}
+    return {name: value for name, value in values.items() if name not in table}
 
 
 def check_version(source: object, found: object, known: int) -> None:

@@ -65,7 +65,7 @@ def with_defaults(values: Mapping[str, Any], tuned_as: str | None = None) -> dic
         tuned,
         # A transfer agent's long warm-up explores the state space, as the earlier run has done.
         {"agent": {"warmup_steps": None}} if agent_spec.transfers and inherited else {},
-        ON_REAL_MACHINE if is_real else {},
+        overlay(ON_REAL_MACHINE, agent_spec.on_real_machine) if is_real else {},
         {"agent": inherited},
         WITH_DATA if _is_set(values, "data") else {},
     )

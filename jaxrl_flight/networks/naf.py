@@ -16,6 +16,8 @@ class NafOutput(NamedTuple):
     """μ, of shape [..., action], in [-1, 1]."""
     factor_entries: jax.Array
     """The lower triangle of L, as `losses.naf.cholesky_factor` takes it."""
+    before_tanh: jax.Array | None = None
+    """If μ is the tanh of something, that. Training then keeps it from saturating."""
 
 
 class NafNetwork(nn.Module):
@@ -44,8 +46,10 @@ class NafNetwork(nn.Module):
         num_entries = self.action_size * (self.action_size + 1) // 2
         constant = self.param("constant_entries", nn.initializers.zeros, (num_entries,))
         varying = nn.Dense(num_entries, use_bias=False, kernel_init=small)(even)
+        before_tanh = nn.Dense(self.action_size, not self.odd, kernel_init=small)(odd)
         return NafOutput(
             value=nn.Dense(1, kernel_init=small, name="value")(even)[..., 0],
-            best_action=nn.tanh(nn.Dense(self.action_size, not self.odd, kernel_init=small)(odd)),
+            best_action=nn.tanh(before_tanh),
             factor_entries=constant + state_dependence * varying,
+            before_tanh=before_tanh,
         )

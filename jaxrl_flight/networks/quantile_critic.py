@@ -8,10 +8,19 @@ from envs_jax.fusion import unfused
 from jaxrl_flight.networks.dense import Dense, as_batch, as_matrix, small_weights
 from jaxrl_flight.networks.mlp import HiddenLayers
 
+# A rare loss can be many times the usual return, while its quantile has the weakest gradient. With
+# this gain, the tails grow that far within a run.
+TAIL_GAIN = 10.0
+
 
 def cosine_embedding(fractions: jax.Array, size: int) -> jax.Array:
     """Embed quantile fractions τ as cos(π i τ) for i = 1, …, size, along a new last axis."""
     return jnp.cos(jnp.pi * jnp.arange(1, size + 1) * fractions[..., None])
+
+
+def tail_shapes(fractions: jax.Array) -> jax.Array:
+    """Return −(1 − τ)¹⁶, −(1 − τ)⁴ and τ¹⁶, [fraction, 3]: two lower tails and an upper one."""
+    return jnp.stack([-((1 - fractions) ** 16), -((1 - fractions) ** 4), fractions**16], axis=1)
 
 
 @jax.custom_jvp
@@ -30,6 +39,7 @@ _outer_products.defjvps(
 class QuantileCritic(nn.Module):
     """An implicit quantile network, Z(s, a, τ) = head(ψ(s, a) ⊙ φ(τ)).
 
+    `tail_terms` adds fixed shapes in τ, whose sizes are linear in ψ.
     The whole batch shares its fractions τ. The result has the shape [batch, fraction].
     """
 
@@ -37,6 +47,7 @@ class QuantileCritic(nn.Module):
     head_widths: tuple[int, ...]
     embedding_dim: int
     layer_norm: bool = False
+    tail_terms: bool = False
 
     @nn.compact
     def __call__(
@@ -59,4 +70,7 @@ class QuantileCritic(nn.Module):
         else:
             # With a linear head, (ψ ⊙ φ)·w = ψ·(φ ⊙ w): one small product serves all fractions.
             quantiles = (embedding.T * weights) @ features
+        if self.tail_terms:
+            sizes = Dense(3, 0, nn.initializers.zeros, name="tails")(features)
+            quantiles += TAIL_GAIN * tail_shapes(fractions) @ sizes
         return as_batch(0, quantiles + bias, observation)

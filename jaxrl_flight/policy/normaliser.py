@@ -45,10 +45,15 @@ def standardise(values: jax.Array, moments: Moments | None) -> jax.Array:
     """
     if moments is None:
         return values
+    deviations = (values - moments.mean) / standard_deviation(moments)
+    return jnp.clip(deviations, -MAX_DEVIATIONS, MAX_DEVIATIONS)
+
+
+def standard_deviation(moments: Moments) -> jax.Array:
+    """Return the running standard deviation by which `standardise` divides, which is never 0."""
     # A value that has not yet varied deviates only by rounding, which must not be magnified.
     std = jnp.sqrt(moments.variance)
-    std = jnp.where(std > 1e-6 * jnp.abs(moments.mean), std, 1 + jnp.abs(moments.mean))
-    return jnp.clip((values - moments.mean) / std, -MAX_DEVIATIONS, MAX_DEVIATIONS)
+    return jnp.where(std > 1e-6 * jnp.abs(moments.mean), std, 1 + jnp.abs(moments.mean))
 
 
 def rescale(rewards: jax.Array, moments: Moments | None) -> jax.Array:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jaxrl_flight.pytrees import select_rows
 from jaxrl_flight.replay.n_step import Window
@@ -23,8 +24,8 @@ class Sample(NamedTuple):
     """Importance-sampling weights; ones after uniform sampling."""
     slots: jax.Array
     """Where the samples are in the sum tree; zeros after uniform sampling."""
-    logged: jax.Array
-    """A mask of the samples that are from logged data, which is always sampled uniformly."""
+    aside: jax.Array
+    """A mask of the samples that are not the buffer's and have no priority: logged or imagined."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +142,13 @@ class ReplayBuffer:
     def newest_slots(self, rows_written: jax.Array) -> jax.Array:
         """Return the flat indices, row · num_envs + environment, of the newest transitions."""
         return (rows_written - 1) % self.num_rows * self.num_envs + jnp.arange(self.num_envs)
+
+    def newest(self, storage: Transition, rows_written: jax.Array, count: int) -> Window:
+        """Read the newest `count` transitions, oldest first. Those not yet written are unusable."""
+        ages, envs = np.divmod(np.arange(min(count, self.num_rows * self.num_envs)), self.num_envs)
+        rows = rows_written - 1 - ages[::-1].astype(np.int32)
+        window = self._windows(storage, rows_written, rows, jnp.int32(envs), 1)
+        return window._replace(usable=window.usable & (rows >= 0))
 
     def read(
         self, storage: Transition, rows_written: jax.Array, slots: jax.Array, length: int

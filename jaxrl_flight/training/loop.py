@@ -13,7 +13,7 @@ from envs_jax.precision import narrowed
 from envs_jax.prng import as_splitmix, key_for
 from jaxrl_flight.agents import build_agent
 from jaxrl_flight.config import Config
-from jaxrl_flight.config.agents.base import ReplaySettings
+from jaxrl_flight.config.agents.base import ImaginationSettings, ReplaySettings
 from jaxrl_flight.config.plan import Plan
 from jaxrl_flight.hooks import ObservesSteps, Recurrent, StartsTasks, UsesDynamics
 from jaxrl_flight.policy.controller import AgentController, PolicyParams
@@ -24,6 +24,7 @@ from jaxrl_flight.replay.priorities import Priorities
 from jaxrl_flight.training.batches import make_batch, standardise_observations, update_normalisers
 from jaxrl_flight.training.collector import Collector, EpisodeSums, with_empty_vectors
 from jaxrl_flight.training.environments import TracedEnv
+from jaxrl_flight.training.imagination import Imagination
 from jaxrl_flight.training.keys import IterationKeys, Stream, iteration_keys, stream_key
 from jaxrl_flight.training.shard import WHOLE, Shard
 from jaxrl_flight.training.state import (
@@ -228,6 +229,7 @@ class Loop:
         plan, ctx = self.plan, self._context(state, inputs.hyper)
         key = self.shard.own_key(self._keys(state).learn)
         finished = state._replace(iteration=state.iteration + 1)
+        imagination = self._imagination(finished, inputs.hyper)
 
         def update(index: jax.Array, carried: tuple[PyTree, ...]) -> tuple[PyTree, ...]:
             agent, priorities, sums = carried
@@ -236,6 +238,7 @@ class Loop:
                 jax.random.fold_in(key, index),
                 inputs,
                 ctx._replace(updates=ctx.updates + index),
+                imagination,
             )
             return narrowed((agent, priorities, jax.tree.map(jnp.add, sums, metrics)))
 
@@ -337,7 +340,7 @@ class Loop:
 
     def _example_metrics(self, state: TrainState, inputs: Inputs) -> Metrics:
         key, ctx = self._keys(state).learn, self._context(state, inputs.hyper)
-        return self._update(state, key, inputs, ctx)[2]
+        return self._update(state, key, inputs, ctx, self._imagination(state, inputs.hyper))[2]
 
     def _collect(self, state: TrainState, hyper: Hyper) -> TrainState:
         assert self.collector
@@ -376,23 +379,46 @@ class Loop:
         )
         return state._replace(agent=agent, carry=carry), step._replace(extras=extras)
 
+    def _imagination(self, state: TrainState, hyper: Hyper) -> Imagination | None:
+        settings, rows = self.config.agent, self._agent_steps(state)
+        if not isinstance(settings, ImaginationSettings) or settings.imagined_share is None:
+            return None
+        newest = self.buffer.newest(state.replay, rows, settings.model_transitions)
+        seen = jnp.float32(rows) * self.config.plan.num_envs
+        return Imagination.fit(newest, seen, state.observation_moments, hyper)
+
     def _update(
-        self, state: TrainState, key: jax.Array, inputs: Inputs, ctx: Context
+        self,
+        state: TrainState,
+        key: jax.Array,
+        inputs: Inputs,
+        ctx: Context,
+        imagination: Imagination | None,
     ) -> tuple[PyTree, Priorities | None, Metrics]:
         sample_key, update_key = jax.random.split(key)
-        sample = self._sample(state, sample_key, inputs, ctx)
+        sample, metrics = self._sample(state, sample_key, inputs, ctx), {}
+        if imagination and isinstance(settings := self.config.agent, ImaginationSettings):
+            params = self.policy_params(state)
+            sample = imagination.mixed_into(
+                sample,
+                lambda observation: self.controller.act(params, None, observation)[1],
+                jax.random.fold_in(sample_key, 1),
+                ctx.hyper,
+                settings.imagination_steps,
+            )
+            metrics = imagination.metrics()
         batch = narrowed(make_batch(state, sample, ctx.hyper))
         agent, info = self.update_agent(state.agent, batch, key_for(self.agent, update_key), ctx)
         if state.priorities is None:
-            return agent, None, info.metrics
+            return agent, None, info.metrics | metrics
         if info.errors is None:
             raise InputError(
                 f"{self.config.agent_name} reports no TD errors, so it cannot be prioritised"
             )
         priorities = state.priorities.update(
-            sample.slots, narrowed(info.errors), ctx.hyper["priority_exponent"], kept=~sample.logged
+            sample.slots, narrowed(info.errors), ctx.hyper["priority_exponent"], kept=~sample.aside
         )
-        return agent, priorities, info.metrics
+        return agent, priorities, info.metrics | metrics
 
     def _sample(self, state: TrainState, key: jax.Array, inputs: Inputs, ctx: Context) -> Sample:
         settings, plan = self.config.agent, self.plan

@@ -36,6 +36,8 @@ class Actor(NamedTuple):
     network: PyTree
     log_std: jax.Array | None
     """Before tanh, and the same in every state. None for discrete actions."""
+    torso: PyTree = None
+    """The parameters of any layers that the critic shares."""
 
 
 class ActorCriticState(NamedTuple):
@@ -67,10 +69,14 @@ class ActorCritic:
     spaces: Spaces
     num_id_features: int = 0
     """Trailing entries of the observation that are a player's ID, which `odd_policy` keeps."""
+    torso: Network = None
+    """Layers that turn an observation into the features that both actor and critic get."""
 
     def __post_init__(self) -> None:
         if self.spaces.discrete:
             check_untouched(self.settings, ONLY_FOR_CONTINUOUS, "with discrete actions")
+        if self.torso:
+            check_untouched(self.settings, ["odd_policy"], "with images or memory")
 
     @property
     def actor(self) -> Network:
@@ -87,9 +93,11 @@ class ActorCritic:
         actor_key, critic_key = jax.random.split(key)
         spaces = self.spaces
         observation = jnp.zeros((1, spaces.observation_size))
-        log_std = jnp.full(spaces.action_size, jnp.log(hyper["first_std"]))
-        actor = Actor(self.actor.init(actor_key, observation), None if spaces.discrete else log_std)
-        critic = self.critic.init(critic_key, observation)
+        torso = self._init_torso(jax.random.fold_in(key, 2), observation) if self.torso else None
+        features = self._features(torso, observation)
+        log_std = None if spaces.discrete else jnp.full(spaces.action_size, jnp.log(hyper["first_std"]))
+        actor = Actor(self.actor.init(actor_key, features), log_std, torso)
+        critic = self.critic.init(critic_key, features)
         scale = jax.lax.rsqrt(jnp.maximum(1 - hyper["gamma"], 1e-3))
         networks = Trainable.create(actor), Trainable.create(critic)
         return ActorCriticState(*networks, scale, jnp.zeros(())), None
@@ -101,14 +109,14 @@ class ActorCritic:
         observation: jax.Array,
         key: jax.Array,
         ctx: Context,
-    ) -> tuple[None, jax.Array, jax.Array | None]:
+    ) -> tuple[PyTree, jax.Array, PyTree]:
         """Sample actions from the policy, and return `(None, action, extras)`.
 
         For a continuous action, the extras are its value before tanh, which cannot always be
         inverted. For a discrete one they are None.
         """
-        drawn = self._policy(state.actor.params, observation).sample(seed=key)
-        return (carry, drawn, None) if self.spaces.discrete else (carry, jnp.tanh(drawn), drawn)
+        actor = state.actor.params
+        return carry, *self._sample(actor, self._features(actor.torso, observation), key)
 
     def update(
         self, state: ActorCriticState, batch: Batch, key: jax.Array, ctx: Context
@@ -131,26 +139,54 @@ class ActorCritic:
 
     def greedy(self, params: Actor, observation: jax.Array) -> jax.Array:
         """Return the most probable discrete action, or tanh of the Gaussian's mean."""
-        outputs = self._outputs(params, observation)
-        return jnp.argmax(outputs, axis=-1) if self.spaces.discrete else jnp.tanh(outputs)
+        return self._best_action(params, self._features(params.torso, observation))
 
     def value(self, state: ActorCriticState, observation: jax.Array) -> jax.Array:
         """Return the state value V(s)."""
-        outputs = self.critic.apply(state.critic.params, observation)[..., 0]
+        return self._value(state, self._features(state.actor.params.torso, observation))
+
+    def _init_torso(self, key: jax.Array, observation: jax.Array) -> PyTree:
+        return self.torso.init(key, observation)
+
+    def _features(self, torso: PyTree, observation: jax.Array) -> jax.Array:
+        return self.torso.apply(torso, observation) if self.torso else observation
+
+    def _rollout_features(self, torso: PyTree, batch: Batch) -> jax.Array:
+        """Of the observations and of the next ones, as [2, time, environment, feature]."""
+        return self._features(torso, jnp.stack([batch.observation, batch.next_observation]))
+
+    def _as_samples(self, leaf: jax.Array) -> jax.Array:
+        """Turn [time, environment] into the leading axis from which minibatches are drawn."""
+        return leaf.reshape(-1, *leaf.shape[2:])
+
+    def _sample_features(self, torso: PyTree, batch: Batch) -> jax.Array:
+        return self._features(torso, batch.observation)
+
+    def _value(self, state: ActorCriticState, features: jax.Array) -> jax.Array:
+        outputs = self.critic.apply(state.critic.params, features)[..., 0]
         return state.value_offset + state.value_scale * outputs
 
-    def _outputs(self, actor: Actor, observation: jax.Array) -> jax.Array:
+    def _best_action(self, actor: Actor, features: jax.Array) -> jax.Array:
+        outputs = self._outputs(actor, features)
+        return jnp.argmax(outputs, axis=-1) if self.spaces.discrete else jnp.tanh(outputs)
+
+    def _sample(
+        self, actor: Actor, features: jax.Array, key: jax.Array
+    ) -> tuple[jax.Array, jax.Array | None]:
+        """Return an action and, if it is continuous, its value before tanh."""
+        drawn = self._policy(actor, features).sample(seed=key)
+        return (drawn, None) if self.spaces.discrete else (jnp.tanh(drawn), drawn)
+
+    def _outputs(self, actor: Actor, features: jax.Array) -> jax.Array:
         """Return the logits, or the mean before tanh."""
         if not self.settings.odd_policy:
-            return self.actor.apply(actor.network, observation)
-        signs = np.repeat(
-            [-1, 1], [observation.shape[-1] - self.num_id_features, self.num_id_features]
-        )
-        both = self.actor.apply(actor.network, jnp.stack([observation, signs * observation]))
+            return self.actor.apply(actor.network, features)
+        signs = np.repeat([-1, 1], [features.shape[-1] - self.num_id_features, self.num_id_features])
+        both = self.actor.apply(actor.network, jnp.stack([features, signs * features]))
         return (both[0] - both[1]) / 2
 
-    def _policy(self, actor: Actor, observation: jax.Array) -> distrax.Distribution:
-        outputs = self._outputs(actor, observation)
+    def _policy(self, actor: Actor, features: jax.Array) -> distrax.Distribution:
+        outputs = self._outputs(actor, features)
         if actor.log_std is None:
             return distrax.Categorical(outputs)
         return distrax.Independent(distrax.Normal(outputs, jnp.exp(actor.log_std)), 1)
@@ -164,9 +200,8 @@ class ActorCritic:
         self, state: ActorCriticState, batch: Batch, ctx: Context
     ) -> tuple[ActorCriticState, FlatRollout]:
         """Compute normalised advantages and value targets, and flatten time and environments."""
-        values, next_values = self.value(
-            state, jnp.stack([batch.observation, batch.next_observation])
-        )
+        features = self._rollout_features(state.actor.params.torso, batch)
+        values, next_values = self._value(state, features)
         # An invalid step, whose weight is 0, must not enter the advantages of earlier ones.
         truncated = batch.truncated | (jnp.roll(batch.weight, -1, axis=0) == 0)
         advantages = generalised_advantages(
@@ -186,38 +221,39 @@ class ActorCritic:
         # Until some action has made a difference, they are only the critic's noise.
         floor = MIN_ADVANTAGE_SCALE * ctx.mean(jnp.abs(batch.reward).mean()) + 1e-8
         advantages /= jnp.maximum(jnp.sqrt(ctx.mean(jnp.mean(batch.weight * advantages**2))), floor)
-        log_probs = self._log_probs(self._policy(state.actor.params, batch.observation), batch)
+        log_probs = self._log_probs(self._policy(state.actor.params, features[0]), batch)
         rollout = FlatRollout(
             batch, advantages, (returns - state.value_offset) / state.value_scale, log_probs
         )
-        return state, jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), rollout)
+        return state, jax.tree.map(self._as_samples, rollout)
 
     def _gradient_step(
         self, state: ActorCriticState, rollout: FlatRollout, key: jax.Array, ctx: Context
     ) -> tuple[ActorCriticState, Metrics]:
-        def critic_loss(params: PyTree) -> jax.Array:
-            values = self.critic.apply(params, rollout.batch.observation)[:, 0]
-            return jnp.mean(rollout.batch.weight * (values - rollout.critic_targets) ** 2) / 2
+        def loss(actor: Actor, critic: PyTree) -> tuple[jax.Array, Metrics]:
+            features = self._sample_features(actor.torso, rollout.batch)
+            errors = self.critic.apply(critic, features)[..., 0] - rollout.critic_targets
+            critic_loss = jnp.mean(rollout.batch.weight * errors**2) / 2
+            actor_loss, metrics = self._actor_loss(actor, features, rollout, key, ctx.hyper)
+            return actor_loss + critic_loss, metrics | {"critic_loss": critic_loss}
 
+        gradient = jax.grad(loss, (0, 1), has_aux=True)
+        (of_actor, of_critic), metrics = gradient(state.actor.params, state.critic.params)
         learning_rate = ctx.hyper["learning_rate"]
-        loss, gradients = jax.value_and_grad(critic_loss)(state.critic.params)
-        critic = state.critic.descend(gradients, learning_rate, ctx)
-        gradients, metrics = jax.grad(self._actor_loss, has_aux=True)(
-            state.actor.params, rollout, key, ctx.hyper
-        )
+        critic = state.critic.descend(of_critic, learning_rate, ctx)
         actor = state.actor.descend(
-            gradients, ctx.hyper.get("actor_learning_rate", learning_rate), ctx
+            of_actor, ctx.hyper.get("actor_learning_rate", learning_rate), ctx
         )
         if not self.spaces.discrete:
             # Where tanh is flat, nothing else stops the entropy bonus from raising it for ever.
             log_std = jnp.clip(actor.params.log_std, *LOG_STD_RANGE)
             actor = actor._replace(params=actor.params._replace(log_std=log_std))
-        return state._replace(actor=actor, critic=critic), metrics | {"critic_loss": loss}
+        return state._replace(actor=actor, critic=critic), metrics
 
     def _actor_loss(
-        self, actor: Actor, rollout: FlatRollout, key: jax.Array, hyper: Hyper
+        self, actor: Actor, features: jax.Array, rollout: FlatRollout, key: jax.Array, hyper: Hyper
     ) -> tuple[jax.Array, Metrics]:
-        policy = self._policy(actor, rollout.batch.observation)
+        policy = self._policy(actor, features)
         log_ratios = self._log_probs(policy, rollout.batch) - rollout.log_probs
         ratios = jnp.exp(jnp.minimum(log_ratios, MAX_LOG_RATIO))
         objective, metrics = self._objective(actor, ratios, rollout, key, hyper)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -12,6 +13,7 @@ from jaxrl_flight.agents.greedy import epsilon_greedy
 from jaxrl_flight.agents.optimiser import Trainable
 from jaxrl_flight.losses.td import double_q_target, value_of_action
 from jaxrl_flight.networks.mlp import Duelling, Mlp
+from jaxrl_flight.networks.torso import image_torso
 from jaxrl_flight.types import Batch, Context, Hyper, Network, PyTree, Spaces, UpdateInfo
 
 
@@ -32,21 +34,36 @@ class Dqn:
     def __init__(self, settings: DqnSettings, spaces: Spaces, network: Network = None) -> None:
         self.settings = settings
         self.spaces = spaces
-        default = Duelling if settings.duelling else Mlp
-        self.network: Network = network or default(spaces.action_size, settings.layers)
+        head = (Duelling if settings.duelling else Mlp)(spaces.action_size, settings.layers)
+        torso = image_torso(spaces, settings.image_channels)
+        self.network: Network = network or (nn.Sequential([torso, head]) if torso else head)
 
-    def init(self, key: jax.Array, hyper: Hyper) -> tuple[DqnState, None]:
-        """Return `(state, None)`, with a new Q-network and an identical target network."""
+    def init(self, key: jax.Array, hyper: Hyper) -> tuple[DqnState, jax.Array | None]:
+        """Return a new Q-network with an identical target network, and the carry of `act`."""
         params = self.network.init(key, jnp.zeros((1, self.spaces.observation_size)))
-        return DqnState(Trainable.create(params), jax.tree.map(jnp.copy, params)), None
+        state = DqnState(Trainable.create(params), jax.tree.map(jnp.copy, params))
+        return state, jnp.int32(0) if "random_action_persistence" in hyper else None
 
     def act(
-        self, state: DqnState, carry: None, observation: jax.Array, key: jax.Array, ctx: Context
-    ) -> tuple[None, jax.Array, None]:
-        """Return `(None, action, None)`, with ε-greedy actions, or uniform ones during warm-up."""
+        self,
+        state: DqnState,
+        carry: jax.Array | None,
+        observation: jax.Array,
+        key: jax.Array,
+        ctx: Context,
+    ) -> tuple[jax.Array | None, jax.Array, None]:
+        """Return `(carry, action, None)`, with ε-greedy actions, or random ones during warm-up.
+
+        The carry is the random action, which is only sometimes drawn anew.
+        """
         values = self.network.apply(state.network.params, observation)
         epsilon = jnp.where(ctx.warming_up, 1, _epsilon(ctx))
-        return carry, epsilon_greedy(key, values, epsilon), None
+        if carry is None:
+            return carry, epsilon_greedy(key, values, epsilon), None
+        keeps, explores, drawn = jax.random.uniform(key, (3, *carry.shape))
+        is_kept = (keeps < ctx.hyper["random_action_persistence"]) & (ctx.decisions > 0)
+        carry = jnp.where(is_kept, carry, (drawn * values.shape[-1]).astype(jnp.int32))
+        return carry, jnp.where(explores < epsilon, carry, jnp.argmax(values, axis=-1)), None
 
     def update(
         self, state: DqnState, batch: Batch, key: jax.Array, ctx: Context

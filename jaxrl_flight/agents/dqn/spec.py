@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pydantic import PositiveFloat
 
 from jaxrl_flight.config.agents.base import (
+    ImageSettings,
     Probability,
     ReplaySettings,
     ReturnLength,
@@ -17,7 +18,7 @@ from jaxrl_flight.config.agents.spec import BASIC_SEARCH, DISCRETE, AgentSpec, l
 
 
 @dataclass(frozen=True, kw_only=True)
-class DqnSettings(ReplaySettings):
+class DqnSettings(ImageSettings, ReplaySettings):
     """Deep Q-network (Mnih et al. 2015), by default double and duelling, with 3-step returns."""
 
     transitions_per_update: Size = 8
@@ -40,6 +41,9 @@ class DqnSettings(ReplaySettings):
     """Final ε of ε-greedy exploration."""
     exploration_updates: UpdateCount = 5000
     """Gradient updates over which ε is annealed linearly."""
+    random_action_persistence: Probability | None = 0.75
+    """Probability that the random action of ε-greedy exploration stays the same from one step to
+    the next. Independent draws cancel out in a system with inertia. None: independent draws."""
 
 
 DQN = AgentSpec(
@@ -47,6 +51,7 @@ DQN = AgentSpec(
     DqnSettings,
     "CartPole-v1",
     DISCRETE,
+    former_values={"random_action_persistence": None, "image_channels": 0},
     search={
         **BASIC_SEARCH,
         "target_update_interval": log_range(5, 1000),

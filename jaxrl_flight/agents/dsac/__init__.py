@@ -27,6 +27,7 @@ def dsac(
         settings.quantile_layers,
         settings.embedding_dim,
         settings.layer_norm,
+        settings.tail_terms,
     )
     actor = actor or default_actor(settings, spaces)
     return Dsac(settings, spaces, actor, DistributionalCritic(settings, critic))

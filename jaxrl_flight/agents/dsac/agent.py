@@ -75,10 +75,14 @@ class Dsac(SoftActorCritic):
     ) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Sample an action, and predict the distribution of the soft return that follows it.
 
-        Returns the action, its entropy bonus −α log π(a|s), and the lower of the twin critics'
+        Returns the action, its entropy bonus −α log π(a|s), and the twin critics' joint
         quantiles at the probabilities `levels`.
         """
         action, log_prob = sample_squashed(key, *self.actor.apply(state.actor.params, observation))
         network = self.critic.network
         twins = [network.apply(one, observation, action, levels) for one in state.critics.params]
-        return action, -state.alpha(hyper) * log_prob, lowest(twins)
+        return action, -state.alpha(hyper) * log_prob, self._joined(twins)
+
+    def _joined(self, twins: list[jax.Array]) -> jax.Array:
+        is_mean = self.critic.settings.twin_target == "mean"
+        return (twins[0] + twins[1]) / 2 if is_mean else lowest(twins)

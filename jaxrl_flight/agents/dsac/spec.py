@@ -13,6 +13,9 @@ from jaxrl_flight.config.agents.spec import CONTINUOUS, AgentSpec, log_range
 
 # Each makes the agent risk-averse, but for cpw, whose 0.71 is the fit to human choices.
 DEFAULT_RISK_MEASURE = {"cvar": 0.25, "wang": -0.75, "cpw": 0.71}
+# A Huber threshold near the returns' spread draws the quantiles together. The lower of two
+# critics is biased, which a horizon of ten steps does not need.
+CALIBRATED = {"huber_threshold": 0.002, "twin_target": "mean"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +30,8 @@ class DsacSettings(SoftSettings):
     quantile_layers: tuple[Size, ...] = ()
     """Widths of a critic's hidden layers after the product with the quantile embedding.
     They run once per quantile. With none, the head is linear."""
+    tail_terms: bool = True
+    """Give the critics outputs of their own for the tails of the return's distribution."""
     num_quantiles: Size = 8
     """Quantile fractions τ sampled for the critic loss: IQN's N and N′."""
     num_actor_quantiles: Size | None = None
@@ -35,6 +40,9 @@ class DsacSettings(SoftSettings):
     """Number of cosine basis functions that embed a quantile fraction τ."""
     huber_threshold: PositiveFloat = 1.0
     """κ of the quantile Huber loss, in units of return."""
+    twin_target: Literal["min", "mean"] = "min"
+    """How the twin critics' quantiles are joined in the target. min guards against
+    overestimation, as in clipped double Q-learning, and biases the distribution downwards."""
     risk_distortion: Literal["neutral", "cvar", "cpw", "wang"] = "neutral"
     """Distortion risk measure of the return that the actor maximises (Dabney et al. 2018):
     the mean, conditional value at risk, cumulative probability weighting or Wang's."""
@@ -81,14 +89,20 @@ DSAC = AgentSpec(
             "env": {"dt": 0.02, "delay_s": (0.0, 0.08), "model_error": 0.4, "fault_share": 0.65},
             "agent": {
                 **ON_B747,
-                "huber_threshold": 0.1,
+                **CALIBRATED,
+                "num_quantiles": 16,
                 "n_step": 2,
                 "decay_updates": 10_000,
                 "caps_temporal_weight": 1.0,
             },
         },
         "aircraft": {"num_envs": 1024, "agent": ON_AIRCRAFT | {"huber_threshold": 0.1}},
-        "linear": {"num_envs": 1024, "agent": ON_LINEAR | {"huber_threshold": 0.1}},
+        "climb": {
+            "num_envs": 1024,
+            "agent": CALIBRATED | {"num_quantiles": 16, "n_step": 3, "batch_size": 256, "decay_updates": 15_000, "alpha": 0.05, "target_entropy_scale": 2.0},
+        },
+        "linear": {"num_envs": 1024, "agent": ON_LINEAR | CALIBRATED},
     },
+    former_values={"tail_terms": False},
     search=SEARCH | {"caps_temporal_weight": log_range(0.01, 3.0)},
 )

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from jaxrl_flight.agents.ppo.spec import PPO, PpoSettings
+from jaxrl_flight.agents.ppo.spec import PPO, ClippedSettings
 from jaxrl_flight.config.agents.spec import EITHER, AgentSpec
 
 
 @dataclass(frozen=True, kw_only=True)
-class IppoSettings(PpoSettings):
+class IppoSettings(ClippedSettings):
     """Independent PPO (de Witt et al. 2020): each player learns from its own experience."""
 
     has_players: ClassVar = True

@@ -14,6 +14,9 @@ from jaxrl_flight.losses.naf import cholesky_factor, quadratic_advantage
 from jaxrl_flight.losses.td import clipped_value_target, lowest
 from jaxrl_flight.types import Batch, Context, Hyper, Network, PyTree, Spaces, UpdateInfo
 
+# Of μ before tanh, which is then at 96 % of its range.
+SATURATION = 2.0
+
 
 class NafState(NamedTuple):
     """NAF's networks and their target networks."""
@@ -85,7 +88,7 @@ class Naf:
         """Take a gradient step on each network's squared TD error, and Polyak-average the targets.
 
             y = r + discount · min(min_i V̄_i(s′), max_value)
-            loss = Σ_i mean((Q_i(s, a) − y)²)
+            loss = Σ_i mean((Q_i(s, a) − y)²) + saturation_weight · mean(max(0, |atanh μ_i| − 2)²)
 
         V̄ are the target networks' values. With logged data, a behaviour-cloning term is added.
         """
@@ -107,13 +110,16 @@ class Naf:
     ) -> tuple[jax.Array, UpdateInfo]:
         dependence = ctx.hyper["state_dependence"]
         outputs = [self.network.apply(one, batch.observation, dependence) for one in networks]
-        value, best_action, entries = map(jnp.stack, zip(*outputs, strict=True))
+        value, best_action, entries, before_tanh = jax.tree.map(lambda *each: jnp.stack(each), *outputs)
         action = jnp.broadcast_to(batch.action, best_action.shape)
         factor = cholesky_factor(entries, self.spaces.action_size)
         q_values = value + quadratic_advantage(action, best_action, factor)
         td_errors = q_values - targets
         loss = jnp.mean(batch.weight * td_errors**2)
         metrics = {"critic_loss": loss, "q_value": q_values.mean()}
+        if before_tanh is not None:
+            excess = jnp.maximum(0, jnp.abs(before_tanh) - SATURATION)
+            loss += ctx.hyper["saturation_weight"] * jnp.mean(excess**2)
         if "cloning_weight" in ctx.hyper:
             metrics["cloning_loss"] = jnp.mean((best_action - action) ** 2)
             loss += cloning_penalty(metrics["cloning_loss"], q_values, ctx)

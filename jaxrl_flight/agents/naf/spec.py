@@ -5,12 +5,12 @@ from typing import Literal, Self
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from jaxrl_flight.config.agents.base import ReplaySettings, Share, Widths, check_symmetry
+from jaxrl_flight.config.agents.base import ImaginationSettings, ReplaySettings, Share, Widths, check_symmetry
 from jaxrl_flight.config.agents.spec import BASIC_SEARCH, CONTINUOUS, AgentSpec, log_range
 
 
 @dataclass(frozen=True, kw_only=True)
-class NafSettings(ReplaySettings):
+class NafSettings(ImaginationSettings, ReplaySettings):
     """Normalised advantage functions (Gu et al. 2016): Q = V(s) − ½ (a − μ)ᵀ L Lᵀ (a − μ)."""
 
     twin: bool = False
@@ -23,6 +23,9 @@ class NafSettings(ReplaySettings):
     state_dependence: NonNegativeFloat = 1.0
     """How much the advantage's Cholesky factor L may vary with the state: its entries are a learned
     constant + this · network(s). 0 gives the same curvature in all states."""
+    saturation_weight: NonNegativeFloat = 0.01
+    """Weight of a penalty on μ(s) = tanh(z) where |z| is above 2. Further out the gradient
+    vanishes, and an action that has reached its limit could not leave it again."""
     polyak: Share = 0.01
     """Target smoothing coefficient τ: target ← τ · network + (1 − τ) · target."""
     max_value: float | None = None
@@ -53,7 +56,7 @@ class NafSettings(ReplaySettings):
 
 _ON_AWAKE = {
     "num_envs": 1,
-    "num_evaluations": 101,  # one every 10 interactions, since it learns within the first 100
+    "num_evaluations": 50,  # one every 5 interactions, since it learns within the first 20
     "agent": {
         "layers": (32, 32),
         "odd_policy": True,
@@ -63,10 +66,12 @@ _ON_AWAKE = {
         "polyak": 0.02,
         "weight_decay": 0.1,
         "batch_size": 32,
-        "updates_per_step": 20,
-        "warmup_steps": 10,
-        "decay_updates": 20_000,
-        "noise_std": 0.3,
+        "learning_rate": 4e-3,
+        "imagined_share": 0.9,
+        "updates_per_step": 160,
+        "warmup_steps": 1,
+        "decay_updates": 40_000,
+        "noise_std": 0.2,
         "noise_half_life": 50.0,
         "min_noise_std": 0.05,
         # Readings in cm, and so rewards, are of order 1 already.
@@ -84,6 +89,8 @@ def _variant(twin: bool, prioritised: bool) -> AgentSpec:
         CONTINUOUS,
         defaults={"agent": {"twin": twin, "prioritised": prioritised}},
         tuned={"awake": _ON_AWAKE},
+        on_real_machine={"agent": {"imagined_share": 0.9, "updates_per_step": 20, "warmup_steps": 5}},
+        former_values={"saturation_weight": 0.0},
         search=BASIC_SEARCH | {"polyak": log_range(2e-3, 0.1), "noise_std": log_range(0.05, 1.0)},
     )
 

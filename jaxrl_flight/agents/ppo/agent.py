@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxrl_flight.agents.a2c.agent import Actor, ActorCritic, ActorCriticState, FlatRollout
-from jaxrl_flight.agents.ppo.spec import PpoSettings
+from jaxrl_flight.agents.ppo.spec import ClippedSettings
 from jaxrl_flight.agents.smoothness import caps_loss, caps_observations
 from jaxrl_flight.losses.policy_gradient import clipped_surrogate
 from jaxrl_flight.types import Batch, Context, Hyper, Metrics, UpdateInfo
@@ -16,7 +16,7 @@ from jaxrl_flight.types import Batch, Context, Hyper, Metrics, UpdateInfo
 class Ppo(ActorCritic):
     """An actor-critic that makes several epochs of minibatch updates with a clipped objective."""
 
-    settings: PpoSettings
+    settings: ClippedSettings
 
     def update(
         self, state: ActorCriticState, batch: Batch, key: jax.Array, ctx: Context

@@ -204,7 +204,8 @@ class SoftActorCritic:
             self.critic.returns(one, batch.bootstrap_observation, action, target_key)
             for one in target_critics
         ]
-        targets = soft_target(batch.reward, batch.discount, twins, log_prob, alpha)
+        reward = batch.reward + alpha * self._skipped_entropy(next_policy, batch, action_key, ctx)
+        targets = soft_target(reward, batch.discount, [self._joined(twins)], log_prob, alpha)
         losses, values = jnp.stack(
             [
                 jnp.stack(self.critic.loss(one, batch, targets, loss_key, ctx.hyper))
@@ -213,6 +214,23 @@ class SoftActorCritic:
             axis=1,
         )
         return twin_critic_loss(losses, values, targets.mean(axis=1), batch)
+
+    def _joined(self, twins: list[jax.Array]) -> jax.Array:
+        return lowest(twins)
+
+    def _skipped_entropy(
+        self, policy: Gaussian, batch: Batch, key: jax.Array, ctx: Context
+    ) -> jax.Array | float:
+        """Estimate −Σ γ^k log π(a_k | s_k) over the steps 0 < k < n inside an n-step return.
+
+        A batch lacks their states, so the `policy` after the last step stands in.
+        """
+        if (n_step := self.settings.n_step) == 1:
+            return 0.0
+        copies = (jnp.broadcast_to(one, (n_step - 1, *one.shape)) for one in policy)
+        _, log_probs = sample_squashed(jax.random.fold_in(key, 1), *copies)
+        discounts = ctx.hyper["gamma"] ** jnp.arange(1, n_step)[:, None]
+        return -jnp.sum(discounts * log_probs, axis=0) * (batch.discount > 0)
 
     def _actor_loss(
         self,

@@ -156,6 +156,32 @@ class CapsSettings(Settings):
     """Standard deviation σ of the observation noise in CAPS's spatial term."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class ImageSettings(Settings):
+    """Settings of the convolutions that an agent applies to any images that it observes."""
+
+    image_channels: Annotated[int, Field(ge=0, le=1024)] = 16
+    """Channels of the first convolution, for any part of the observation that has an image's shape:
+    three axes, or two of at least 16. 0: no convolutions, so an image counts as a vector."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImaginationSettings(Settings):
+    """Settings of imagination rollouts, for an off-policy agent with continuous actions."""
+
+    imagined_share: Probability | None = None
+    """Imagination rollouts (Gu et al. 2016): the largest fraction of each minibatch that comes
+    from a linear model, fitted to the agent's own transitions. The fraction is less as far as the
+    model fails to predict. None: off."""
+    imagination_steps: Annotated[int, Field(ge=1, le=16)] = 2
+    """Length of an imagination rollout, which starts from a replayed observation."""
+    imagination_noise_std: NonNegativeFloat = 0.5
+    """Standard deviation of the Gaussian noise on imagined actions, which span ±1."""
+    model_transitions: Annotated[int, Field(ge=2, le=4096)] = 256
+    """Number of newest transitions to which that model is fitted. Make it several times the
+    number of actions."""
+
+
 def check_untouched(settings: AgentSettings, names: Collection[str], circumstance: str) -> None:
     """Raise `InputError` if any of the settings `names` differs from its default.
 

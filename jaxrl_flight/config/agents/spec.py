@@ -31,6 +31,10 @@ class AgentSpec:
     """Defaults on any environment, shaped like the config file."""
     tuned: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Further defaults of that shape, by the environment's name."""
+    on_real_machine: Mapping[str, Any] = field(default_factory=dict)
+    """Further defaults of that shape, where steps are made on hardware."""
+    former_values: Mapping[str, Any] = field(default_factory=dict)
+    """For a setting that a stored run may lack, the value that it had, if not today's default."""
     search: Mapping[str, Any] | None = None
     """What `tune` searches, shaped like a [search] table. None: `BASIC_SEARCH`."""
     transfers: bool = False
