@@ -24,6 +24,8 @@ DENSITY_KG_PER_M3, GRAVITY_M_PER_S2 = 1.225, 9.81
 PITCH_RANGE_RAD, PITCH_LAG_S = (float(np.radians(5)), float(np.radians(30))), 0.8
 START_SPEED_M_PER_S, START_PATH_RAD, START_PITCH_RAD = 35.0, 0.17, 0.27
 GUST_SCALE_M, DT_S = 60.0, 0.25
+# About the reward for 7 s of climbing: the height that a recovery loses.
+STALL_COST = 6.0
 
 
 class ClimbParams(struct.PyTreeNode):
@@ -59,7 +61,7 @@ class Climb(environment.Environment):
     """A light aircraft at full power, which is rewarded for the gradient of its climb.
 
     The action is a pitch command. The slower it flies, the steeper it climbs, and the likelier it
-    is that a gust stalls it. That ends the flight, and so forfeits the rest of its reward.
+    is that a gust stalls it. That ends the flight, at a cost.
     """
 
     outcomes = ("stall", "time_limit")
@@ -106,9 +108,9 @@ class Climb(environment.Environment):
     ) -> tuple[jax.Array, ClimbState, jax.Array, jax.Array, dict[str, Any]]:
         """Fly for 0.25 s, and return (observation, state, reward, terminated, info).
 
-            m V̇ = P / airspeed − D − m g sin γ        m V γ̇ = L − m g cos γ        reward = tan γ
+            m V̇ = P / airspeed − D − m g sin γ        m V γ̇ = L − m g cos γ
 
-        Lift acts across the path and drag along it. `info` has the flags `stall` and `time_limit`.
+        The reward is tan γ, less 6 for a stall. `info` has the flags `stall` and `time_limit`.
         """
         airspeed, attack = air_data(state, params)
         force_n = DENSITY_KG_PER_M3 * airspeed**2 * WING_AREA_M2 / 2
@@ -129,7 +131,8 @@ class Climb(environment.Environment):
         )
         stall = air_data(state, params)[1] > STALL_RAD
         info = {"stall": stall, "time_limit": (state.time >= params.max_steps_in_episode) & ~stall}
-        return self.observe(key, state, action, params), state, jnp.tan(path), stall, info
+        reward = jnp.tan(path) - STALL_COST * stall
+        return self.observe(key, state, action, params), state, reward, stall, info
 
     def observe(
         self, key: jax.Array, state: ClimbState, action: Any, params: ClimbParams

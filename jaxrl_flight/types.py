@@ -163,6 +163,9 @@ class Batch(NamedTuple):
     """Whether the episode was cut off at `next_observation`."""
     player_rewards: Any = None
     """Each player's reward, for the first step alone."""
+    steps: Any = None
+    """If the agent's settings have `needs_steps`, the `Transition`s of each n-step return, as
+    [step, batch]. Their `valid` is false after the episode's end and the newest transition."""
 
 
 class Task(NamedTuple):

@@ -14,5 +14,5 @@ class ClimbSettings(Settings):
 
     turbulence_m_per_s: Annotated[float, Field(ge=0, le=6)] = 2.0
     """The standard deviation of the gusts, along the flight path and across it."""
-    max_steps: StepLimit = 160
+    max_steps: StepLimit = 80
     """The time limit, in steps of 0.25 s."""

@@ -30,6 +30,7 @@ AGENTS: dict[str, AgentSpec | str] = {
     "recurrent-ppo": "jaxrl_flight.agents.ppo.spec:RECURRENT_PPO",
     "ippo": "jaxrl_flight.agents.ippo.spec:IPPO",
     "pesfa": "jaxrl_flight.agents.pesfa.spec:PESFA",
+    "on-policy-pesfa": "jaxrl_flight.agents.pesfa.spec:ON_POLICY_PESFA",
     "sfdqn": "jaxrl_flight.agents.sfdqn.spec:SFDQN",
     "sfql": "jaxrl_flight.agents.sfql.spec:SFQL",
     "q-learning": "jaxrl_flight.agents.q_learning.spec:Q_LEARNING",

@@ -95,6 +95,33 @@ def clipped_value_target(
     return td_target(reward, discount, jnp.minimum(lowest(next_values), max_value))
 
 
+def lambda_return(
+    rewards: jax.Array,
+    discounts: jax.Array,
+    next_values: jax.Array,
+    included: jax.Array,
+    trace_decay: Scalar,
+) -> jax.Array:
+    """Compute the λ-return of the first of n steps. With greedy values it is Peng's Q(λ).
+
+        G_k = r_k + discount_k · ((1 − λ) V(s_{k+1}) + λ G_{k+1})
+
+    Args:
+        rewards: Of shape [n, batch, ...]. Further axes may hold features.
+        discounts: γ, or 0 where the episode terminated, of shape [n, batch].
+        next_values: V(s_{k+1}), of the rewards' shape.
+        included: A mask of the steps that count, [n, batch]. The last of them bootstraps in full.
+        trace_decay: λ.
+    """
+    decays = trace_decay * included
+    total = td_target(rewards[-1], discounts[-1], next_values[-1])
+    for step in reversed(range(len(rewards) - 1)):
+        value = next_values[step]
+        mixed = value + _like(value, decays[step + 1]) * (total - value)
+        total = td_target(rewards[step], discounts[step], mixed)
+    return total
+
+
 def n_step_discounts(included: Sequence[jax.Array], gamma: Scalar) -> list[jax.Array]:
     """Compute the discount γ^m after each step of an n-step return, with m steps included so far.
 

@@ -28,11 +28,33 @@ class SuccessorNetwork(nn.Module):
         if code is not None:
             scale, shift = jnp.split(nn.Dense(2 * self.widths[-1])(code), 2, axis=-1)
             hidden = hidden * (1 + scale) + shift
-        size = (1 + self.num_actions) * self.feature_size
-        outputs = nn.Dense(size, kernel_init=nn.initializers.normal(0.01))(nn.relu(hidden))
-        outputs = outputs.reshape(*outputs.shape[:-1], -1, self.feature_size)
-        common, own = outputs[..., :1, :], outputs[..., 1:, :]
-        return common + own - own.mean(axis=-2, keepdims=True)
+        return _duelling(nn.relu(hidden), self.num_actions, self.feature_size)
+
+
+class ModulatedSuccessorNetwork(nn.Module):
+    """A `SuccessorNetwork` for many policies: χ conditions every hidden layer, after layer norm."""
+
+    num_actions: int
+    feature_size: int
+    widths: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, observation: jax.Array, code: jax.Array) -> jax.Array:
+        """Return ψ(s, ·) as [..., action, feature]. The arguments' leading axes broadcast."""
+        hidden = observation
+        for width in self.widths:
+            normalised = nn.RMSNorm(use_scale=False)(nn.Dense(width)(hidden))
+            scale, shift = jnp.split(nn.Dense(2 * width)(code), 2, axis=-1)
+            hidden = nn.relu(normalised * (1 + scale) + shift)
+        return _duelling(hidden, self.num_actions, self.feature_size)
+
+
+def _duelling(hidden: jax.Array, num_actions: int, feature_size: int) -> jax.Array:
+    size = (1 + num_actions) * feature_size
+    outputs = nn.Dense(size, kernel_init=nn.initializers.normal(0.01))(hidden)
+    outputs = outputs.reshape(*outputs.shape[:-1], -1, feature_size)
+    common, own = outputs[..., :1, :], outputs[..., 1:, :]
+    return common + own - own.mean(axis=-2, keepdims=True)
 
 
 class PolicyEncoder(nn.Module):
@@ -44,7 +66,10 @@ class PolicyEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, probes: jax.Array, actions: jax.Array) -> jax.Array:
-        """Embed policies as χ, from `probes` [probe, observation] and `actions` [..., probe]."""
+        """Embed policies as χ, from `probes` [probe, observation] and their `actions` there.
+
+        Those are integers, [..., probe], or probabilities, [..., probe, action].
+        """
         of_action = self.param(
             "actions", nn.initializers.normal(1.0), (self.num_actions, self.width)
         )
@@ -53,6 +78,7 @@ class PolicyEncoder(nn.Module):
         pairs = nn.Dense(self.code_size, use_bias=False)(pairs)
         # A plain mean would be nearly the same for every policy. Centred, it holds only choices.
         pairs = (pairs - pairs.mean(axis=1, keepdims=True)) / jnp.sqrt(len(probes))
-        chosen = jax.nn.one_hot(actions, self.num_actions, dtype=pairs.dtype)
-        chosen = chosen.reshape(*actions.shape[:-1], -1)
+        if jnp.issubdtype(actions.dtype, jnp.integer):
+            actions = jax.nn.one_hot(actions, self.num_actions, dtype=pairs.dtype)
+        chosen = actions.reshape(*actions.shape[:-2], -1)
         return jnp.tanh(chosen @ pairs.reshape(-1, self.code_size))

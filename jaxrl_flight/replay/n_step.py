@@ -19,11 +19,11 @@ class Window(NamedTuple):
     """False past the write position, and for an invalid observation."""
 
 
-def fold_window(window: Window, gamma: jax.Array | float) -> Batch:
+def fold_window(window: Window, gamma: jax.Array | float, keeps_steps: bool = False) -> Batch:
     """Reduce each window of n transitions to one n-step transition, with reward Σ_{k<m} γ^k r_k.
 
     m is n, or less where the episode ends or a step is not usable. The discount is γ^m, or 0
-    after a termination.
+    after a termination. With `keeps_steps`, the batch holds the single steps too.
     """
     steps = window.transitions
     first = last = jax.tree.map(lambda leaf: leaf[0], steps)
@@ -51,4 +51,5 @@ def fold_window(window: Window, gamma: jax.Array | float) -> Batch:
         features=features,
         truncated=first.truncated,
         player_rewards=first.player_rewards,
+        steps=steps._replace(valid=jnp.stack(included)) if keeps_steps else None,
     )

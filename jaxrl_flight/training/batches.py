@@ -46,7 +46,7 @@ def scale_rewards(
     return rescale(rewards, moments)
 
 
-def make_batch(state: TrainState, sample: Sample, hyper: Hyper) -> Batch:
+def make_batch(state: TrainState, sample: Sample, hyper: Hyper, keeps_steps: bool = False) -> Batch:
     """Turn a replay sample into a `Batch` of normalised transitions with n-step returns."""
     steps, usable = sample.window
     reward, player_rewards = jax.tree.map(
@@ -55,4 +55,5 @@ def make_batch(state: TrainState, sample: Sample, hyper: Hyper) -> Batch:
     )
     steps = standardise_observations(steps, state.observation_moments)
     steps = steps._replace(reward=reward, player_rewards=player_rewards)
-    return fold_window(Window(steps, usable), hyper["gamma"])._replace(weight=sample.weights)
+    batch = fold_window(Window(steps, usable), hyper["gamma"], keeps_steps)
+    return batch._replace(weight=sample.weights)

@@ -36,21 +36,22 @@ TINY = 1e-20
 
 
 class Regression(NamedTuple):
-    """A linear map from centred features to targets."""
+    """A linear map from features to targets."""
 
-    centre: jax.Array
     weights: jax.Array
     error: jax.Array
     """The mean squared error on rows that it had not seen, in which the newest count most."""
 
     def __call__(self, features: jax.Array) -> jax.Array:
         """Predict the targets, [..., target], from features [..., feature]."""
-        return jnp.matmul(features - self.centre, self.weights, precision="highest")
+        return jnp.matmul(features, self.weights, precision="highest")
 
 
 class LinearModel(NamedTuple):
     """A fitted step s′ = s + A s + B a + c, with its reward and whether it ends the episode."""
 
+    middle: jax.Array
+    """The mean observation, from which the regressors are measured."""
     change: Regression
     reward: Regression
     known_rewards: jax.Array
@@ -69,13 +70,11 @@ class LinearModel(NamedTuple):
             jnp.where(usable[:, None], one.reshape(len(usable), -1), 0)
             for one in (steps.observation, steps.action, steps.next_observation, steps.reward)
         )
-        changes = (after - before) / units
-        groups = _dynamics_features(before, action)
-        is_centred = np.repeat([0, 1, 0], [action.shape[1], before.shape[1], 1])
-        centre = is_centred * _mean(jnp.concatenate(groups, axis=1), usable)
-        change = _best_regression(groups, centre, DYNAMICS_PRIORS, changes, usable)
-        groups = _reward_features(before, action, after)
-        of_reward = _best_regression(groups, jnp.zeros(()), REWARD_PRIORS, reward, usable)
+        middle, changes = _mean(before, usable), (after - before) / units
+        groups = _dynamics_features(before - middle, action)
+        change = _best_regression(groups, DYNAMICS_PRIORS, changes, usable)
+        groups = _reward_features(before, action, after, middle)
+        of_reward = _best_regression(groups, REWARD_PRIORS, reward, usable)
 
         known = jnp.where(usable, steps.reward, jnp.inf)
         ended = steps.terminated & usable
@@ -83,13 +82,14 @@ class LinearModel(NamedTuple):
         mistaken = usable & (ended[jnp.argmin(apart, axis=1)] != ended)
         shares = [
             change.error / (jnp.sum(_mean(changes**2, _recency(usable))) + TINY),
-            of_reward.error / (jnp.sum(_mean((reward - _mean(reward, usable)) ** 2, usable)) + TINY),
+            of_reward.error
+            / (jnp.sum(_mean((reward - _mean(reward, usable)) ** 2, usable)) + TINY),
             mistaken.sum() / (2 * ended.sum() + 2),
             usable.sum() < 2,
         ]
         unexplained = jnp.clip(jnp.nan_to_num(jnp.stack(shares).max(), nan=1), 0, 1)
         change = change._replace(weights=change.weights * units)
-        return cls(change, of_reward, known, ended, unexplained)
+        return cls(middle, change, of_reward, known, ended, unexplained)
 
     def step(
         self, observation: jax.Array, action: jax.Array
@@ -98,9 +98,10 @@ class LinearModel(NamedTuple):
 
         A step terminates if the fitted transition with the nearest reward did.
         """
-        features = jnp.concatenate(_dynamics_features(observation, action), axis=1)
-        after = observation + self.change(features)
-        reward = self.reward(jnp.concatenate(_reward_features(observation, action, after), axis=1))
+        groups = _dynamics_features(observation - self.middle, action)
+        after = observation + self.change(jnp.concatenate(groups, axis=1))
+        groups = _reward_features(observation, action, after, self.middle)
+        reward = self.reward(jnp.concatenate(groups, axis=1))
         nearest = jnp.argmin(jnp.abs(reward - self.known_rewards), axis=1)
         return after, reward[:, 0], self.known_endings[nearest]
 
@@ -129,36 +130,37 @@ def least_squares_in_turn(features: jax.Array, targets: jax.Array) -> tuple[jax.
 
 def _best_regression(
     groups: list[jax.Array],
-    centre: jax.Array,
     priors: np.ndarray,
     targets: jax.Array,
     usable: jax.Array,
 ) -> Regression:
     """Fit with each row of `priors`, and keep the fit that predicted best."""
-    features = jnp.where(usable[:, None], jnp.concatenate(groups, axis=1) - centre, 0)
+    features = jnp.where(usable[:, None], jnp.concatenate(groups, axis=1), 0)
     sizes = [group.shape[1] for group in groups]
     squares = _mean(features**2, usable)
-    # A feature that has only varied by rounding must not be magnified.
-    per_size = jnp.where(squares > 1e-10 * centre**2 + TINY, jax.lax.rsqrt(squares), 0)
+    per_size = jnp.where(squares > TINY, jax.lax.rsqrt(squares), 0)
     scales = per_size * np.repeat(priors / np.sqrt(sizes), sizes, axis=1).astype(np.float32)
     fit = jax.vmap(least_squares_in_turn, (0, None))
     weights, errors = fit(features * scales[:, None], targets.astype(features.dtype))
     scores = _mean(jnp.sum(errors**2, axis=2).T, _recency(usable))
     best = jnp.argmin(scores)
-    return Regression(centre, scales[best][:, None] * weights[best], scores[best])
+    return Regression(scales[best][:, None] * weights[best], scores[best])
 
 
 def _dynamics_features(observation: jax.Array, action: jax.Array) -> list[jax.Array]:
     return [action, jnp.concatenate([observation, jnp.ones_like(action[:, :1])], axis=1)]
 
 
-def _reward_features(before: jax.Array, action: jax.Array, after: jax.Array) -> list[jax.Array]:
+def _reward_features(
+    before: jax.Array, action: jax.Array, after: jax.Array, middle: jax.Array
+) -> list[jax.Array]:
     square, effort = (jnp.sum(one**2, axis=1, keepdims=True) for one in (after, action))
+    entries = jnp.concatenate([before - middle, after - middle], axis=1)
     return [
         jnp.sqrt(square),
         square,
         jnp.concatenate([effort, jnp.ones_like(effort)], axis=1),
-        jnp.concatenate([before, before**2, after, after**2], axis=1),
+        jnp.concatenate([entries, entries**2], axis=1),
     ]
 
 

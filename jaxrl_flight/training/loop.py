@@ -288,7 +288,8 @@ class Loop:
     ) -> tuple[Batch, Context]:
         """Return a batch and a context such as `Agent.update` would get now, for debugging."""
         ctx = self._context(state, inputs.hyper)
-        return make_batch(state, self._sample(state, key, inputs, ctx), ctx.hyper), ctx
+        sample = self._sample(state, key, inputs, ctx)
+        return make_batch(state, sample, ctx.hyper, self.config.agent.needs_steps), ctx
 
     def _init_learner(self, key: jax.Array, inputs: Inputs) -> TrainState:
         settings = self.config.agent
@@ -407,7 +408,7 @@ class Loop:
                 settings.imagination_steps,
             )
             metrics = imagination.metrics()
-        batch = narrowed(make_batch(state, sample, ctx.hyper))
+        batch = narrowed(make_batch(state, sample, ctx.hyper, self.config.agent.needs_steps))
         agent, info = self.update_agent(state.agent, batch, key_for(self.agent, update_key), ctx)
         if state.priorities is None:
             return agent, None, info.metrics | metrics

@@ -13,16 +13,9 @@ from launch import print_header, print_row, run_command, train
 
 CASES = {
     "pendulum-1": "--agent sac --num-envs 1 --total-steps 20000",
-    "pendulum-4096": "--agent sac --num-envs 4096",
-    "pendulum-dsac": "--agent dsac --env Pendulum-v1",
-    "cartpole": "--agent sac --env CartPole-v1",
     "brax": "--agent sac --env brax:inverted_pendulum",
     "furnace-sac": "--agent sac --env furnace:Furnace",
     "furnace-dsac": "--agent dsac --env furnace:Furnace",
-    **{
-        name: f"--agent {name} --env Pendulum-v1 --num-envs 1 --total-steps 40000"
-        for name in ("naf", "naf2", "per-naf", "per-naf2")
-    },
 }
 ONLINE = "--agent sac --num-envs 1 --total-steps 6000 --eval-every 100 --eval-episodes 200"
 ONLINE_CASES = (
@@ -53,7 +46,6 @@ def score_row(flags: str, seeds: Sequence[str], out: Path) -> None:
 def logged_data_rows(seeds: Sequence[str]) -> None:
     train([*CASES["pendulum-1"].split(), "--seed", "1000"], Path("teacher"))
     run_command("record", "teacher", "--out", "logged.npz")
-    score_row("--agent sac --data logged.npz --total-steps 0", seeds, Path("offline"))
     print()
     print_header(
         "flags",

@@ -9,12 +9,6 @@ from typing import Any
 
 from launch import Launch, print_header, print_row, train
 
-CLASSIC = {
-    "CartPole-v1": ("dqn", "reinforce", "a2c", "ppo"),
-    "Acrobot-v1": ("dqn", "ppo"),
-    "Pendulum-v1": ("ppo",),
-}
-
 
 def launched(agent: str, env: str, *flags: str) -> Launch:
     with tempfile.TemporaryDirectory() as folder:
@@ -33,12 +27,6 @@ def returns(run: Launch) -> list[float]:
 
 def of_seeds(figures: dict[str, Any]) -> list[Any]:
     return [one for label, one in figures.items() if label.startswith("seed")]
-
-
-def classic() -> Iterator[tuple[Any, ...]]:
-    for env, agents in CLASSIC.items():
-        for agent in agents:
-            yield row(run := launched(agent, env), "return", returns(run), 0)
 
 
 def b747() -> Iterator[tuple[Any, ...]]:
@@ -67,9 +55,7 @@ def players() -> Iterator[tuple[Any, ...]]:
 
 
 def main() -> None:
-    groups: dict[str, Callable[[], Iterator[Any]]] = {
-        f.__name__: f for f in (classic, b747, players)
-    }
+    groups: dict[str, Callable[[], Iterator[Any]]] = {f.__name__: f for f in (b747, players)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", default=list(groups))
     print_header("env", "agent", "measure", "median", "seeds 0 to 4", "steps", "whole command")

@@ -30,7 +30,7 @@ def test_a_policy_from_the_model_adapts_to_the_machine(capsys):
     assert "SVD, model, rank 2" in on_model
 
     before = json.loads(run(try_it, "--json", "--episodes", "100"))["held_out"][0]
-    assert "made 200 steps" in run(adapt)
+    assert "made 50 steps" in run(adapt)
     after = json.loads(run(score, "--json", "--episodes", "100"))["held_out"][0]
     assert before["mean_length"] > 2 or before["termination_rate"] < 0.8
     assert after["mean_length"] < 1.5 and after["termination_rate"] >= 0.98

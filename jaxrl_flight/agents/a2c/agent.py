@@ -95,7 +95,9 @@ class ActorCritic:
         observation = jnp.zeros((1, spaces.observation_size))
         torso = self._init_torso(jax.random.fold_in(key, 2), observation) if self.torso else None
         features = self._features(torso, observation)
-        log_std = None if spaces.discrete else jnp.full(spaces.action_size, jnp.log(hyper["first_std"]))
+        log_std = (
+            None if spaces.discrete else jnp.full(spaces.action_size, jnp.log(hyper["first_std"]))
+        )
         actor = Actor(self.actor.init(actor_key, features), log_std, torso)
         critic = self.critic.init(critic_key, features)
         scale = jax.lax.rsqrt(jnp.maximum(1 - hyper["gamma"], 1e-3))
@@ -181,7 +183,9 @@ class ActorCritic:
         """Return the logits, or the mean before tanh."""
         if not self.settings.odd_policy:
             return self.actor.apply(actor.network, features)
-        signs = np.repeat([-1, 1], [features.shape[-1] - self.num_id_features, self.num_id_features])
+        signs = np.repeat(
+            [-1, 1], [features.shape[-1] - self.num_id_features, self.num_id_features]
+        )
         both = self.actor.apply(actor.network, jnp.stack([features, signs * features]))
         return (both[0] - both[1]) / 2
 

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from envs_jax.settings import InputError
-from jaxrl_flight.agents.sac.spec import ON_AIRCRAFT, ON_B747, ON_LINEAR, SEARCH
+from jaxrl_flight.agents.sac.spec import ON_AIRCRAFT, ON_B747, ON_CLIMB, ON_LINEAR, SEARCH
 from jaxrl_flight.config.agents.base import Size
 from jaxrl_flight.config.agents.soft import SoftSettings
 from jaxrl_flight.config.agents.spec import CONTINUOUS, AgentSpec, log_range
@@ -15,7 +15,7 @@ from jaxrl_flight.config.agents.spec import CONTINUOUS, AgentSpec, log_range
 DEFAULT_RISK_MEASURE = {"cvar": 0.25, "wang": -0.75, "cpw": 0.71}
 # A Huber threshold near the returns' spread draws the quantiles together. The lower of two
 # critics is biased, which a horizon of ten steps does not need.
-CALIBRATED = {"huber_threshold": 0.002, "twin_target": "mean"}
+CALIBRATED = {"huber_threshold": 0.01, "twin_target": "mean"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +91,7 @@ DSAC = AgentSpec(
                 **ON_B747,
                 **CALIBRATED,
                 "num_quantiles": 16,
+                "final_rate_share": 0.01,
                 "n_step": 2,
                 "decay_updates": 10_000,
                 "caps_temporal_weight": 1.0,
@@ -99,7 +100,8 @@ DSAC = AgentSpec(
         "aircraft": {"num_envs": 1024, "agent": ON_AIRCRAFT | {"huber_threshold": 0.1}},
         "climb": {
             "num_envs": 1024,
-            "agent": CALIBRATED | {"num_quantiles": 16, "n_step": 3, "batch_size": 256, "decay_updates": 15_000, "alpha": 0.05, "target_entropy_scale": 2.0},
+            # A longer return brings more of a rare stall into the lowest quantiles at each backup.
+            "agent": ON_CLIMB | CALIBRATED | {"num_quantiles": 16, "n_step": 10},
         },
         "linear": {"num_envs": 1024, "agent": ON_LINEAR | CALIBRATED},
     },

@@ -110,7 +110,9 @@ class Naf:
     ) -> tuple[jax.Array, UpdateInfo]:
         dependence = ctx.hyper["state_dependence"]
         outputs = [self.network.apply(one, batch.observation, dependence) for one in networks]
-        value, best_action, entries, before_tanh = jax.tree.map(lambda *each: jnp.stack(each), *outputs)
+        value, best_action, entries, before_tanh = jax.tree.map(
+            lambda *each: jnp.stack(each), *outputs
+        )
         action = jnp.broadcast_to(batch.action, best_action.shape)
         factor = cholesky_factor(entries, self.spaces.action_size)
         q_values = value + quadratic_advantage(action, best_action, factor)

@@ -5,7 +5,13 @@ from typing import Literal, Self
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
-from jaxrl_flight.config.agents.base import ImaginationSettings, ReplaySettings, Share, Widths, check_symmetry
+from jaxrl_flight.config.agents.base import (
+    ImaginationSettings,
+    ReplaySettings,
+    Share,
+    Widths,
+    check_symmetry,
+)
 from jaxrl_flight.config.agents.spec import BASIC_SEARCH, CONTINUOUS, AgentSpec, log_range
 
 
@@ -89,7 +95,9 @@ def _variant(twin: bool, prioritised: bool) -> AgentSpec:
         CONTINUOUS,
         defaults={"agent": {"twin": twin, "prioritised": prioritised}},
         tuned={"awake": _ON_AWAKE},
-        on_real_machine={"agent": {"imagined_share": 0.9, "updates_per_step": 20, "warmup_steps": 5}},
+        on_real_machine={
+            "agent": {"imagined_share": 0.9, "updates_per_step": 20, "warmup_steps": 5}
+        },
         former_values={"saturation_weight": 0.0},
         search=BASIC_SEARCH | {"polyak": log_range(2e-3, 0.1), "noise_std": log_range(0.05, 1.0)},
     )

@@ -1,7 +1,7 @@
 """Policy-extended successor features (Li et al. 2022), reconstructed. See docs/pesfa.md."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,8 @@ class PesfaState(NamedTuple):
     networks: Trainable
     target: PyTree
     archive: Archive
+    updates: Any = None
+    """Off-policy, the number made so far, in the runs that this one started from too."""
 
 
 class Sarsa(NamedTuple):
@@ -85,12 +87,8 @@ class Pesfa:
         searches the stored policies for the best one to start from.
         """
         action_key, probe_key, repeat_key = jax.random.split(key, 3)
-        archive = state.archive.observe(row.observation, ~carry.in_episode, probe_key)
-        archive = archive._replace(library=archive.library.set_task_weights(ctx.task.weights))
-        if self.settings.search:
-            search = partial(self.model.search, state.networks.params, hyper=ctx.hyper)
-            archive = when(ctx.task.weights_settle, search, archive)
-        state = state._replace(archive=archive)
+        state = self._with_step(state, row, ~carry.in_episode, probe_key, ctx)
+        archive = state.archive
         action = self._explore(state, row.next_observation, action_key, ctx)
         # Straight runs cover far more ground than a random walk does.
         repeated = jax.random.bernoulli(repeat_key, ctx.hyper["warmup_persistence"], action.shape)
@@ -155,6 +153,24 @@ class Pesfa:
         """Return max_a ψ(s, a, χ) · w, for the acting embedding χ and task weights w."""
         return self.model.own_values(*self.policy_params(state), observation).max(axis=-1)
 
+    def _with_step(
+        self, state: PesfaState, row: Transition, is_start: jax.Array, key: jax.Array, ctx: Context
+    ) -> PesfaState:
+        archive = state.archive.observe(row.observation, is_start, key)
+        archive = archive._replace(library=archive.library.set_task_weights(ctx.task.weights))
+        if self.settings.search:
+            search = partial(self.model.search, state.networks.params, hyper=ctx.hyper)
+            archive = when(ctx.task.weights_settle, search, archive)
+        return state._replace(archive=archive)
+
+    def _rehearsed(self, size: int, key: jax.Array, hyper: Hyper) -> jax.Array:
+        """A mask of the rows of a batch that are for a stored policy."""
+        # The newest rows come first in a batch, so the rehearsed ones are taken from its end.
+        places = jnp.arange(size)[::-1]
+        if self.settings.prioritised:  # such a batch is in the order of the replay buffer's slots
+            places = jax.random.permutation(jax.random.fold_in(key, 1), size)
+        return places + 0.5 < hyper["rehearsal_share"] * size
+
     def _explore(
         self, state: PesfaState, observation: jax.Array, key: jax.Array, ctx: Context
     ) -> jax.Array:
@@ -174,11 +190,7 @@ class Pesfa:
         library = archive.library
         size = len(batch.action)
         draws = jax.random.uniform(key, (size,))
-        # The newest rows come first in a batch, so the rehearsed ones are taken from its end.
-        places = jnp.arange(size)[::-1]
-        if self.settings.prioritised:  # such a batch is in the order of the replay buffer's slots
-            places = jax.random.permutation(jax.random.fold_in(key, 1), size)
-        rehearsed = places + 0.5 < ctx.hyper["rehearsal_share"] * size
+        rehearsed = self._rehearsed(size, key, ctx.hyper)
         slots = (draws * library.in_use.sum()).astype(jnp.int32)
         if self.settings.constant_code:  # all policies would pull at the same ψ
             slots = jnp.full(size, library.newest)

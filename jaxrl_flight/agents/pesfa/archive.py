@@ -6,10 +6,15 @@ from typing import Any, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from jaxrl_flight.agents.gpi import Library, action_values, improved_values
 from jaxrl_flight.agents.pesfa.spec import PesfaSettings
-from jaxrl_flight.networks.successor import PolicyEncoder, SuccessorNetwork
+from jaxrl_flight.networks.successor import (
+    ModulatedSuccessorNetwork,
+    PolicyEncoder,
+    SuccessorNetwork,
+)
 from jaxrl_flight.types import Network, PyTree, Spaces
 
 NUM_STARTS = 16
@@ -26,7 +31,7 @@ class Archive(NamedTuple):
     seen: jax.Array
     """How many states have been offered as probes, and how many as starts."""
     actions: jax.Array
-    """Each stored policy's action in each probe."""
+    """Each stored policy's action in each probe: an integer or, off-policy, probabilities."""
     codes: jax.Array
     """Each stored policy's embedding χ, as of the last refresh."""
     code: jax.Array
@@ -34,6 +39,21 @@ class Archive(NamedTuple):
     first_task: jax.Array
     gpi: jax.Array
     """Whether the deterministic policy consults all the stored ones too."""
+    imagined: jax.Array | None = None
+    """The reward weights of the imagined policies, which are stored after those of the tasks."""
+
+    @property
+    def weights(self) -> jax.Array:
+        """The reward weights of every stored policy, the imagined ones included."""
+        if self.imagined is None:
+            return self.library.weights
+        return jnp.concatenate([self.library.weights, self.imagined])
+
+    @property
+    def in_use(self) -> jax.Array:
+        """A mask of the slots that hold a policy, the imagined ones included."""
+        of_tasks = self.library.in_use
+        return jnp.pad(of_tasks, (0, len(self.codes) - len(of_tasks)), constant_values=True)
 
     def observe(self, observation: jax.Array, is_start: jax.Array, key: jax.Array) -> Self:
         """Return the archive with its probe and start states updated from a batch of observations.
@@ -69,7 +89,7 @@ class Archive(NamedTuple):
 
     def code_std(self) -> jax.Array:
         """Return the standard deviation of each entry of the stored policies' embeddings χ."""
-        return self.codes.std(axis=0, where=self.library.in_use[:, None])
+        return self.codes.std(axis=0, where=self.in_use[:, None])
 
 
 class PesfaPolicy(NamedTuple):
@@ -86,7 +106,8 @@ class SuccessorModel:
         self.settings = settings
         self.spaces = spaces
         actions = spaces.action_size
-        self.network: Network = SuccessorNetwork(actions, spaces.feature_size, settings.layers)
+        network = SuccessorNetwork if settings.on_policy else ModulatedSuccessorNetwork
+        self.network: Network = network(actions, spaces.feature_size, settings.layers)
         self.encoder: Network = PolicyEncoder(actions, settings.encoder_width, settings.code_size)
 
     def init(self, key: jax.Array) -> tuple[PyTree, Archive]:
@@ -117,7 +138,7 @@ class SuccessorModel:
     def encode(self, networks: PyTree, archive: Archive, actions: jax.Array) -> jax.Array:
         """Compute the embedding χ of a policy from its actions in the probe states."""
         if self.settings.constant_code:
-            return jnp.zeros((*actions.shape[:-1], self.settings.code_size), jnp.float32)
+            return 0 * self.encoder.apply(networks["encoder"], archive.probes, actions)
         return self.encoder.apply(networks["encoder"], archive.probes, actions)
 
     def psi(self, networks: PyTree, observation: jax.Array, code: jax.Array) -> jax.Array:
@@ -148,7 +169,9 @@ class SuccessorModel:
         If `archive.gpi` is set, take the maximum over the stored policies too (generalised policy
         improvement).
         """
-        codes = jnp.concatenate([archive.codes, archive.code[None]])
+        if not self.settings.gpi:
+            return self.own_values(networks, archive, observation)
+        codes = jnp.concatenate([archive.codes[: len(archive.library.weights)], archive.code[None]])
         consulted = jnp.append(archive.library.in_use & archive.gpi, True)
         psi = self.psi(networks, observation[..., None, :], codes)
         return improved_values(psi, archive.library.task_weights, consulted)
@@ -168,7 +191,7 @@ class SuccessorModel:
         The best stored embedding is refined by `ascent_steps` of gradient ascent, within the trust
         region `hyper["trust_radius"]`.
         """
-        in_use = archive.library.in_use
+        in_use = archive.in_use
         codes = archive.codes
         returns = jnp.where(in_use, self.predicted_return(networks, archive, codes), -jnp.inf)
         best = codes[jnp.argmax(returns)]
@@ -188,7 +211,7 @@ class SuccessorModel:
     def search(self, networks: PyTree, archive: Archive, hyper: Mapping[str, Any]) -> Archive:
         """Return the archive with its newest policy restarted from the embedding of `best_code`."""
         code = self.best_code(networks, archive, hyper)
-        return self._with_pairs(networks, archive, archive.library.newest[None], code[None])
+        return self.with_pairs(networks, archive, archive.library.newest[None], code[None])
 
     def refresh(self, networks: PyTree, archive: Archive, turn: jax.Array) -> Archive:
         """Return the archive with two policies' probe actions made greedy under the current ψ.
@@ -198,13 +221,25 @@ class SuccessorModel:
         """
         slots = jnp.stack([archive.library.newest, turn % archive.library.in_use.sum()])
         codes = self.encode(networks, archive, archive.actions[slots])
-        return self._with_pairs(networks, archive, slots, codes)
+        return self.with_pairs(networks, archive, slots, codes)
 
-    def _with_pairs(
-        self, networks: PyTree, archive: Archive, slots: jax.Array, codes: jax.Array
+    def with_pairs(
+        self,
+        networks: PyTree,
+        archive: Archive,
+        slots: jax.Array,
+        codes: jax.Array,
+        step: jax.Array | float = 1.0,
     ) -> Archive:
+        """Return the archive with the policies in `slots` made greedy under ψ(·, ·, `codes`).
+
+        Actions that are probabilities move only the fraction `step` of the way.
+        """
         psi = self.psi(networks, archive.probes, codes[:, None])
-        best = jnp.argmax(action_values(psi, archive.library.weights[slots, None]), axis=-1)
+        best = jnp.argmax(action_values(psi, archive.weights[slots, None]), axis=-1)
+        if not self.settings.on_policy:
+            chosen = jax.nn.one_hot(best, self.spaces.action_size)
+            best = optax.incremental_update(chosen, archive.actions[slots], step)
         actions = archive.actions.at[slots].set(best.astype(archive.actions.dtype))
         codes = self.encode(networks, archive, actions)
         return archive._replace(actions=actions, codes=codes, code=codes[archive.library.newest])

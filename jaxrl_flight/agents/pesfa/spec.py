@@ -1,7 +1,7 @@
-"""PeSFA's settings and search space. Its tuned defaults are SFDQN's."""
+"""PeSFA's settings and search space. The on-policy form has SFDQN's tuned defaults."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import NonNegativeFloat, NonNegativeInt
 
@@ -18,6 +18,29 @@ MIN_ARCHIVE_SIZE = 32
 class PesfaSettings(SuccessorSettings):
     """Policy-extended successor features (Li et al. 2022): one ψ(s, a, χ) for all policies χ."""
 
+    needs_steps: ClassVar = True
+
+    on_policy: bool = False
+    """The paper's form: SARSA for the policy that acted, with one stored policy for each task.
+    Otherwise every stored policy, imagined ones too, is learned off-policy from all replay."""
+    imagined_policies: Size = 224
+    """Off-policy: policies for weights that no task has had, for the search to pick from."""
+    imagined_low: tuple[float, ...] = (-1.2,)
+    """Their weights are uniform from this to imagined_high: one number, or one for each feature."""
+    imagined_high: tuple[float, ...] = (1.2,)
+    """The upper end of that range."""
+    exploring_share: Probability = 0.5
+    """Off-policy: the initial fraction of episodes that follow an imagined policy."""
+    exploring_updates: UpdateCount = 12_000
+    """Gradient updates over which that fraction falls linearly to 0."""
+    exploring_epsilon: Probability = 0.3
+    """ε in those episodes, whose random actions also persist as in the warm-up."""
+    trace_decay: Probability = 0.65
+    """Off-policy: λ of Peng's Q(λ), over n_step steps."""
+    action_gap: Probability = 0.4
+    """Off-policy: α of advantage learning, which lowers an action's target by α times its gap."""
+    decoder_weight: NonNegativeFloat = 0.05
+    """Off-policy: weight of a loss that makes χ predict the direction of its policy's weights."""
     recent_share: Probability | None = 0.5
     warmup_persistence: Probability = 0.6
     """Probability of repeating the last random action before learning starts (sticky actions)."""
@@ -56,12 +79,56 @@ class PesfaSettings(SuccessorSettings):
         return super().resolved()
 
 
-PESFA = AgentSpec(
-    "jaxrl_flight.agents.pesfa.agent:Pesfa",
+ON_POLICY_PESFA = AgentSpec(
+    "jaxrl_flight.agents.pesfa:pesfa",
     PesfaSettings,
     "four-rooms",
     DISCRETE,
+    defaults={"agent": {"on_policy": True}},
     tuned=SFDQN.tuned,
+    former_values={"on_policy": True},
     search=SEARCH | {"rehearsal_share": {"low": 0.0, "high": 0.8}},
     transfers=True,
+)
+_ON_EITHER = {"normalise_observations": False, "prioritised": True, "recent_share": None}
+PESFA = replace(
+    ON_POLICY_PESFA,
+    defaults={
+        "agent": {
+            "batch_size": 256,
+            "transitions_per_update": 8,
+            "learning_rate": 4e-3,
+            "decay_updates": 25_000,
+            "final_rate_share": 0.05,
+            "polyak": 0.2,
+            "num_probes": 128,
+            "rehearsal_share": 0.7,
+            "gpi": False,
+        }
+    },
+    tuned={
+        "four-rooms": {
+            "num_envs": 8,
+            "agent": {
+                **_ON_EITHER,
+                "layers": (128, 128),
+                "n_step": 4,
+                "transitions_per_update": 16,
+                "warmup_steps": 6000,
+                "replay_capacity": 400_000,
+                "imagined_low": (-1.2, -1.2, -1.2, 0.6),  # in its tasks, the goal is worth 1
+            },
+        },
+        "reacher": {
+            "num_envs": 8,
+            "agent": {
+                **_ON_EITHER,
+                "gamma": 0.9,
+                "epsilon": 0.1,
+                "transitions_per_update": 4,
+                "decay_updates": 20_000,
+                "exploring_updates": 20_000,
+            },
+        },
+    },
 )

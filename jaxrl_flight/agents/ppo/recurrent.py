@@ -66,7 +66,7 @@ class RecurrentPpo(Ppo):
         return jnp.stack([features, self.torso.apply(torso, memory, batch.next_observation)[1]])
 
     def _as_samples(self, leaf: jax.Array) -> jax.Array:
-        """Cut [time, environment] into [sequence, step]. The last cut may overlap the one before."""
+        """Cut [time, environment] into [sequence, step]. The last two cuts may overlap."""
         length = min(self.settings.sequence_length, len(leaf))
         starts = np.minimum(np.arange(0, len(leaf), length), len(leaf) - length)
         sequences = jnp.swapaxes(leaf[starts[:, None] + np.arange(length)], 1, 2)

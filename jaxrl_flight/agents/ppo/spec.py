@@ -6,7 +6,14 @@ from typing import Annotated, Self
 from pydantic import Field, PositiveFloat
 
 from jaxrl_flight.agents.a2c.spec import GAE_SEARCH, GaeSettings
-from jaxrl_flight.config.agents.base import CapsSettings, ImageSettings, RolloutLength, check_untouched, Size, UpdateCount
+from jaxrl_flight.config.agents.base import (
+    CapsSettings,
+    ImageSettings,
+    RolloutLength,
+    Size,
+    UpdateCount,
+    check_untouched,
+)
 from jaxrl_flight.config.agents.spec import EITHER, AgentSpec
 
 

@@ -31,6 +31,15 @@ ON_LINEAR = ON_B747 | {
 }
 # An aircraft's trim is no action of 0, and a climb does not mirror a dive.
 ON_AIRCRAFT = ON_LINEAR | {"odd_policy": False, "action_hold": 4, "n_step": 2, "gamma": 0.93}
+ON_CLIMB = {
+    "n_step": 3,
+    "batch_size": 256,
+    "updates_per_step": 4,
+    "decay_updates": 16_000,
+    "final_rate_share": 0.01,
+    "alpha": 0.05,
+    "target_entropy_scale": 2.0,
+}
 SEARCH = BASIC_SEARCH | {"polyak": log_range(2e-3, 0.1), "alpha": log_range(0.01, 1.0)}
 
 SAC = AgentSpec(
@@ -52,6 +61,7 @@ SAC = AgentSpec(
                 "gradient_clip": 0.005,
             },
         },
+        "climb": {"num_envs": 1024, "agent": ON_CLIMB},
         "linear": {"num_envs": 1024, "agent": ON_LINEAR},
     },
     search=SEARCH,

@@ -37,6 +37,8 @@ class AgentSettings(Settings):
 
     needs_features: ClassVar[bool] = False
     """It learns from `info["features"]`, and acts on `ctx.task.weights`."""
+    needs_steps: ClassVar[bool] = False
+    """Its targets need each step of an n-step return, which it gets in `Batch.steps`."""
     has_players: ClassVar[bool] = False
     """It takes a multi-agent environment."""
     simulates: ClassVar[bool] = False

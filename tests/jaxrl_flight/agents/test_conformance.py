@@ -15,12 +15,12 @@ LEARNS = True
 
 
 class TestEveryAgent(AgentConformance):
-    agents = tuple(name for name in all_agents() if name != "pesfa")
+    agents = tuple(name for name in all_agents() if "pesfa" not in name)
     must_saturate = True
 
 
 class TestPesfa(AgentConformance):
     """Its values also follow the policy's embedding, which moves as ties are broken."""
 
-    agents = ("pesfa",)
-    settings: ClassVar = {"decay_updates": 4000}
+    agents = ("pesfa", "on-policy-pesfa")
+    settings: ClassVar = {"decay_updates": 4000, "batch_size": 64, "num_probes": 32}

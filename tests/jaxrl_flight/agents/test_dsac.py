@@ -38,7 +38,7 @@ TRACED_CHANGES = {
     "caps_spatial_weight": 1.0,
     "caps_temporal_weight": 10.0,
     "caps_noise_std": 1.0,
-    "huber_threshold": 0.01,
+    "huber_threshold": 0.5,
     "risk_measure": 0.9,
 }
 STRUCTURAL_CHANGES = {
@@ -49,6 +49,8 @@ STRUCTURAL_CHANGES = {
     "layer_norm": True,
     "odd_policy": False,
     "tune_alpha": False,
+    "tail_terms": False,
+    "twin_target": "min",
     "num_quantiles": 3,
     "num_actor_quantiles": 3,
     "embedding_dim": 3,

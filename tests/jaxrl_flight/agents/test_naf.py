@@ -61,3 +61,15 @@ def test_twins_smooth_the_action_with_clipped_noise():
     _, action, _ = agent.act(state, jnp.zeros((10_000, 2)), jnp.zeros((10_000, 3)), KEY, ctx)
     assert abs(action).max() == pytest.approx(0.03)
     assert np.mean(abs(action) > 0.02) == pytest.approx(0.317, abs=0.02)
+
+
+def test_an_action_at_its_limit_can_leave_it_again():
+    agent, state, ctx = built()
+    [network] = with_values(state.networks.params, 0)
+    network["params"]["Dense_3"]["bias"] += 30  # where tanh has no slope at all in float32
+    state = state._replace(networks=state.networks._replace(params=[network]))
+    zeros, ones = jnp.zeros((1, 3)), jnp.ones(1)
+    assert (agent.greedy(network, zeros) == 1).all()
+    batch = Batch(zeros, jnp.zeros((1, 2)), ones, 0 * ones, zeros, zeros, ones > 0, ones)
+    [after] = agent.update(state, batch, KEY, ctx)[0].networks.params
+    assert (after["params"]["Dense_3"]["bias"] < 30).all()

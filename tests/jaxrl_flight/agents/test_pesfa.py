@@ -24,7 +24,9 @@ class KnownPsi:
 
 
 def with_known_psi(**settings):
-    config = jf.Config(agent={"name": "pesfa", "code_size": 2, "stored_policies": 3, **settings})
+    config = jf.Config(
+        agent={"name": "on-policy-pesfa", "code_size": 2, "stored_policies": 3, **settings}
+    )
     agent, hyper = build_agent(config, SPACES), config.agent.traced()
     state, carry = jax.jit(agent.init)(KEY, hyper)
     agent.model.network = KnownPsi()
@@ -71,7 +73,13 @@ def test_the_stored_next_action_is_taken_unless_the_episode_was_cut_off():
 
 def test_each_code_predicts_what_its_own_policy_collects():
     """The first action does nothing, so only χ can tell which feature the second will earn."""
-    agent = {"name": "pesfa", "gamma": 0.9, "layers": [32], "warmup_steps": 200, "n_step": 1}
+    agent = {
+        "name": "on-policy-pesfa",
+        "gamma": 0.9,
+        "layers": [32],
+        "warmup_steps": 200,
+        "n_step": 1,
+    }
     tasks = [[1, 0], [0, 1]]
     train = jf.make_train(
         {
@@ -87,6 +95,20 @@ def test_each_code_predicts_what_its_own_policy_collects():
     psi = learner.agent.model.psi(networks, archive.starts[0], archive.codes[:2]).mean(axis=1)
     usual, slip = 0.9 * (1 - 0.15 / 2), 0.9 * 0.15 / 2
     np.testing.assert_allclose(psi, [[usual, slip], [slip, usual]], atol=0.1)
+
+
+def test_an_imagined_policy_is_found_for_a_task_that_was_never_trained():
+    """Training only ever rewards the first feature. The search must find a χ for the second."""
+    agent = {"name": "pesfa", "gamma": 0.9, "layers": [32], "warmup_steps": 200, "n_step": 1}
+    agent |= {"num_probes": 8, "batch_size": 64, "imagined_policies": 16, "decay_updates": 800}
+    run = {"num_envs": 8, "tasks": [[1, 0]], "steps_per_task": 6000}
+    train = jf.make_train({"agent": agent, "env": "tests.probes:Fork", **run})
+    pesfa = train.loop.agent
+    params = pesfa.policy_params(jax.jit(train)(KEY)[0].agent)
+    for weights in (FIRST, SECOND):
+        networks, archive = pesfa.for_task(params, weights)
+        psi = pesfa.model.psi(networks, archive.starts[0], archive.code).mean(axis=0)
+        np.testing.assert_allclose(psi, 0.9 * weights, atol=0.15)
 
 
 def test_under_prioritised_replay_any_row_of_a_batch_may_be_rehearsed():

@@ -17,6 +17,7 @@ from jaxrl_flight.config.agents.soft import SacSettings
 from jaxrl_flight.types import Batch, Context, ObservationPart, Spaces
 
 ALPHA = 0.5
+NO_CAPS = {"caps_spatial_weight": None, "caps_temporal_weight": None}
 REWARD, DISCOUNT = np.float32([1, 2, 3]), np.float32([0.9, 0.81, 0])
 # Each row goes from state 0 through state 1, and its n-step return bootstraps from 2, 3 or 4.
 STATES = np.eye(5, dtype=np.float32)
@@ -94,22 +95,34 @@ def gaussian_actor():
 
 def test_sacs_target_has_the_lower_twin_and_the_entropy_bonus():
     critic = WatchedCritic(np.zeros((5, 1), np.float32))
-    agent = sac(SacSettings(alpha=ALPHA, n_step=2), CONTINUOUS, gaussian_actor(), critic)
+    agent = sac(SacSettings(alpha=ALPHA), CONTINUOUS, gaussian_actor(), critic)
     info = updated(agent, ([[10], [30], [50]], [[14], [20], [60]]), np.zeros((3, 2), np.float32))
     targets = REWARD + DISCOUNT * (np.array([10, 20, 50]) - ALPHA * critic.log_density())
     np.testing.assert_allclose(info.errors, targets, rtol=1e-5)
     assert info.metrics["critic_loss"] == pytest.approx(np.mean(targets**2) / 2, rel=1e-5)
 
 
-def test_dsacs_target_has_the_lower_twin_at_each_level_and_the_entropy_bonus():
+def test_an_n_step_target_has_the_entropy_bonus_of_the_steps_within_it():
+    std = 1e-3  # so small that tanh is linear, and each step's entropy is the Gaussian's
+    critic, size = WatchedCritic(np.zeros((5, 1), np.float32)), 400
+    actor = GaussianTable(at_bootstrap(np.repeat([[0, np.log(std)]] * 3, size, axis=1)))
+    spaces = Spaces(PARTS, (size,), (-1.0,) * size, (1.0,) * size)
+    agent = sac(SacSettings(alpha=ALPHA, n_step=3, gamma=0.9), spaces, actor, critic)
+    info = updated(agent, np.zeros((2, 3, 1)), np.zeros((3, size), np.float32))
+    discounts = np.where(DISCOUNT, 0.9 + 0.81 + DISCOUNT, 0)
+    targets = REWARD + discounts * ALPHA * size * norm.entropy(scale=std)
+    np.testing.assert_allclose(info.errors, np.abs(targets), rtol=0.02)
+
+
+@pytest.mark.parametrize(("joined", "means"), [("min", [11, 22, 50]), ("mean", [13.5, 28.5, 55])])
+def test_dsacs_target_joins_the_twins_at_each_level_and_has_the_entropy_bonus(joined, means):
     critic = WatchedCritic(np.zeros((5, 2), np.float32))
-    settings = DsacSettings(alpha=ALPHA, n_step=2, num_quantiles=2)
+    settings = DsacSettings(alpha=ALPHA, num_quantiles=2, twin_target=joined, **NO_CAPS)
     agent = dsac(settings, CONTINUOUS, gaussian_actor(), critic)
     # The twins cross in the first row, where the lower of their means would be 13.
     twins = [[8, 20], [30, 40], [50, 50]], [[12, 14], [20, 24], [60, 60]]
     info = updated(agent, twins, np.zeros((3, 2), np.float32))
-    lower_means = np.array([(8 + 14) / 2, (20 + 24) / 2, 50])
-    targets = REWARD + DISCOUNT * (lower_means - ALPHA * critic.log_density())
+    targets = REWARD + DISCOUNT * (np.array(means) - ALPHA * critic.log_density())
     np.testing.assert_allclose(info.errors, targets, rtol=1e-5)
 
 

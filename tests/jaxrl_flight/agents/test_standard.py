@@ -47,9 +47,17 @@ def test_double_dqn_values_the_networks_choice_by_the_target(double, target):
 def test_epsilon_falls_along_a_line_to_its_floor(updates, epsilon):
     agent, state, ctx = dqn(first_epsilon=0.9, epsilon=0.1, exploration_updates=100)
     _, actions, _ = agent.act(
-        state, None, jnp.zeros((20_000, 1)), KEY, ctx._replace(updates=updates)
+        state, jnp.zeros(20_000, int), jnp.zeros((20_000, 1)), KEY, ctx._replace(updates=updates)
     )
     assert actions.mean() == pytest.approx(epsilon / 2, abs=0.01)
+
+
+def test_a_random_action_persists_and_is_still_uniform():
+    agent, state, ctx = dqn(random_action_persistence=0.75)
+    before, ctx = jnp.arange(20_000) % 2, ctx._replace(decisions=1, warming_up=True)
+    after, actions, _ = agent.act(state, before, jnp.zeros((20_000, 1)), KEY, ctx)
+    assert (after == actions).all() and actions.mean() == pytest.approx(0.5, abs=0.01)
+    assert np.mean(actions == before) == pytest.approx(0.75 + 0.25 / 2, abs=0.01)
 
 
 def on_policy(spaces, **settings):
@@ -124,7 +132,7 @@ def test_a_bad_action_that_has_become_far_likelier_leaves_ppo_finite():
         batch, advantages=-ones, critic_targets=ones, log_probs=jnp.array([-200.0, 0])
     )
     actor = agent.init(KEY, hyper)[0].actor.params
-    result = jax.jit(jax.grad(agent._actor_loss, has_aux=True))(actor, rows, KEY, hyper)
+    result = jax.jit(jax.grad(agent._actor_loss, has_aux=True))(actor, zeros, rows, KEY, hyper)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result))
 
 

@@ -40,10 +40,10 @@ def observations():
     return np.concatenate([readings, modes], axis=-1).astype(np.float32)
 
 
-def random_policy(name, kind):
+def random_policy(name, kind, spaces=None):
     """With parameters far from their start, where every action would be near the middle."""
     config = jf.Config(agent={"name": name, **OPTIONS.get(name, {})}, env="tests.probes:Menu")
-    spaces = SPACES[kind]
+    spaces = spaces or SPACES[kind]
     agent, random = build_agent(config, spaces), np.random.default_rng(1)
     shapes = agent.policy_params(jax.eval_shape(agent.init, KEY, config.agent.traced())[0])
 
@@ -55,9 +55,8 @@ def random_policy(name, kind):
 
     params, moments = jax.tree.map(drawn, shapes), None
     if config.agent.normalise_observations:
-        moments = Moments(
-            np.float32(9), np.full(7, 2, np.float32), np.arange(7, dtype=np.float32) + 1
-        )
+        variances = np.arange(spaces.flat_size, dtype=np.float32) % 7 + 1
+        moments = Moments(np.float32(9), np.full_like(variances, 2), variances)
     if hasattr(params, "rows"):
         rows = observations().reshape(-1, 5)[::2]
         flat = np.hstack([rows[:, :4], rows[:, 4:] == [5, 6, 7]])
@@ -75,14 +74,32 @@ def written(policy, format_name, name="policy"):
 def test_every_agent_acts_the_same_in_both_formats(name, kind):
     policy, rows = random_policy(name, kind), observations().reshape(-1, 5)
     raw = {"a */ b": rows[:, :4].reshape(-1, 2, 2), "mode": rows[:, 4].astype(int)}
-    expected = jax.jit(policy.controller.step)(policy.params, None, raw)[1].reshape(len(rows), -1)
+    memory = policy.controller.initial_memory()
+    given = []
+    if memory is not None:
+        given = [
+            memory := np.random.default_rng(2).normal(size=(len(rows), len(memory))).astype("f")
+        ]
+    expected = jax.jit(policy.controller.step)(policy.params, memory, raw)[1].reshape(len(rows), -1)
     assert len(np.unique(expected)) > 1
     compact = FlatPolicy(*policy.controller.compact(policy.params), policy.spaces, name)
     for format_name in WRITERS:
-        [actions] = written(compact, format_name)(rows)
+        actions, *_ = written(compact, format_name)(rows, *given)
         # The narrower range is 1. The first row is far outside any that a network has seen.
         first = int(kind == "continuous")
         np.testing.assert_allclose(actions[first:], expected[first:], rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "shape"), [("dqn", (10, 10, 4)), ("ppo", (2, 20, 16))])
+def test_a_policy_with_convolutions_acts_the_same_in_both_formats(name, shape):
+    spaces = Spaces((ObservationPart("", shape),), (), (0,), (5,), discrete=True)
+    policy = random_policy(name, "discrete", spaces)
+    images = np.random.default_rng(0).normal(2, 5, (50, *shape)).astype(np.float32)
+    expected = jax.jit(policy.controller.step)(policy.params, None, images)[1]
+    assert len(np.unique(expected)) > 1 and "Convolution" in str(jax.tree.structure(policy.params))
+    for format_name in WRITERS:
+        [actions] = written(policy, format_name)(images.reshape(50, -1))
+        np.testing.assert_array_equal(actions.ravel(), expected)
 
 
 PID = quick_start_pid(0.02)

@@ -65,3 +65,17 @@ def test_an_n_step_return_stops_with_its_mask(wrap):
     total, discount = wrap(td.n_step_return)(rewards, included, 0.5)
     np.testing.assert_allclose(total, [1 + 1 + 1, 1 + 1, 1])
     np.testing.assert_allclose(discount, [0.125, 0.25, 0.5])
+
+
+def test_the_lambda_return_mixes_the_n_step_returns_until_the_episode_ends():
+    # Three rows: a whole window, a termination at its second step, and a time limit at its first.
+    rewards, values = (
+        np.float32([[1] * 3, [2] * 3, [4] * 3]),
+        np.float32([[10] * 3, [20] * 3, [40] * 3]),
+    )
+    discounts = np.float32([[0.5] * 3, [0.5, 0, 0.5], [0.5] * 3])
+    included = np.array([[1, 1, 1], [1, 1, 0], [1, 0, 0]], bool)
+    one, two, three = 1 + 10 / 2, 1 + 2 / 2 + 20 / 4, 1 + 2 / 2 + 4 / 4 + 40 / 8
+    expected = [0.2 * one + 0.2 * 0.8 * two + 0.64 * three, 0.2 * one + 0.8 * (1 + 2 / 2), one]
+    returns = td.lambda_return(rewards, discounts, values, included, 0.8)
+    np.testing.assert_allclose(returns, expected, rtol=1e-6)
