@@ -47,24 +47,19 @@ def _parser() -> RunParser:
 def _add_suite_options(parser: RunParser) -> None:
     """Add a flag for each option of a registered environment's suite, which checks the text."""
     groups = {}
-    added = set()
     for option, environments in known_options().items():
         title = f"for {' and '.join(environments)}"
         if title not in groups:
             groups[title] = parser.add_argument_group(title)
-        if option.name not in added:  # two suites may use one name
-            added.add(option.name)
-            default = "" if option.default is None else f" (default: {option.default})"
-            text = (option.help + default).replace("%", "%%")
-            kind: dict[str, Any] = {"metavar": option.metavar}
-            if option.type is bool:
-                kind, text = {"action": "store_true", "default": None}, option.help
-            try:
-                groups[title].add_argument(option.flag, help=text, **kind)
-            except argparse.ArgumentError:
-                raise InputError(
-                    f"the report {title} needs another name for {option.flag}"
-                ) from None
+        default = "" if option.default is None else f" (default: {option.default})"
+        text = (option.help + default).replace("%", "%%")
+        kind: dict[str, Any] = {"metavar": option.metavar}
+        if option.type is bool:
+            kind, text = {"action": "store_true", "default": None}, option.help
+        try:
+            groups[title].add_argument(option.flag, help=text, **kind)
+        except argparse.ArgumentError:
+            raise InputError(f"the report {title} needs another name for {option.flag}") from None
 
 
 def main(arguments: Sequence[str]) -> int:

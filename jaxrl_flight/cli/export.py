@@ -31,7 +31,7 @@ def main(arguments: Sequence[str]) -> int:
         type=str.lower,
         choices=BASELINES,
         help="in place of the policy, export the report's tuned PID or LQG, which it labels LQR, "
-        "or on an aircraft its INDI or LQI",
+        "or a flight report's INDI or LQI",
     )
     add(
         "--requirements",

@@ -28,8 +28,8 @@ _LOOPS, _OUTPUTS = (
     ("elevator", "aileron", "rudder", "throttle"),
     ("pitch", "roll", "sideslip", "airspeed"),
 )
-# Those that an aircraft is tested for, with the signals that may each have a value.
-ON_AIRCRAFT = {
+# Those that the flight report tests, with the signals that may each have a value.
+IN_FLIGHT_REPORT = {
     "min_gain_margin_db": _LOOPS,
     "min_phase_margin_deg": _LOOPS,
     "min_delay_margin_s": _LOOPS,
@@ -110,21 +110,25 @@ class Requirements(Settings):
         return type(self)(**defaults.limits | self.limits)
 
     def check_suits(self, env: Any) -> None:
-        """Raise InputError unless an aircraft or a tracking environment can be tested for these."""
+        """Raise InputError unless the environment's tracking or flight report can test these."""
         if getattr(env, "default_report", None) == "flight":
-            self.check_fits_aircraft()
+            self.check_fits_flight_report()
         elif model := getattr(env, "model", None):
             self.check_fits(model)
 
-    def check_fits_aircraft(self) -> None:
-        """Raise InputError for one that is not tested on an aircraft, or has too many values."""
+    def check_fits_flight_report(self) -> None:
+        """Raise InputError for one that the flight report lacks, or that has too many values."""
         for name, limit in self.limits.items():
-            if name not in ON_AIRCRAFT:
+            if name not in IN_FLIGHT_REPORT:
                 raise InputError(
-                    f"{name} is not tested on an aircraft. These are: {listed(ON_AIRCRAFT)}"
+                    f"{name} is not among the flight tests. These are: {listed(IN_FLIGHT_REPORT)}"
                 )
-            if len(limit) not in (1, len(ON_AIRCRAFT[name])):
-                each = f", or one each for {listed(ON_AIRCRAFT[name])}" if ON_AIRCRAFT[name] else ""
+            if len(limit) not in (1, len(IN_FLIGHT_REPORT[name])):
+                each = (
+                    f", or one each for {listed(IN_FLIGHT_REPORT[name])}"
+                    if IN_FLIGHT_REPORT[name]
+                    else ""
+                )
                 raise InputError(f"{name} has {len(limit)} values. Give one{each}")
 
     def check_fits(self, model: "Model") -> None:
@@ -134,7 +138,9 @@ class Requirements(Settings):
         """
         inputs, outputs = len(model.inputs), len(model.outputs)
         if self.max_sideslip_deg:
-            raise InputError("max_sideslip_deg is for --env aircraft")
+            raise InputError(
+                "max_sideslip_deg is for the flight tests, and this plant has no sideslip"
+            )
         if self.max_state_limit_violation_percent and not model.state_limits:
             raise InputError(
                 "max_state_limit_violation_percent needs state_limits, and the plant has none"

@@ -28,7 +28,8 @@ MAY_HIDE_NAN = ("max", "min", "reduce_max", "reduce_min", "argmax")
 # These are written in terms of the others.
 COMPOSITES: dict[str, Callable[..., Any]] = {
     "square": lambda x, **_: x * x,
-    "rsqrt": lambda x, **_: 1 / jax.lax.sqrt(x),
+    # Not 1 / √x, which onnxruntime may fuse with a product into a broken graph.
+    "rsqrt": lambda x, **_: jax.lax.sqrt(1 / x),
     "logistic": lambda x, **_: 1 / (1 + jax.lax.exp(-x)),
     "integer_pow": lambda x, y: math.prod([x if y > 0 else 1 / x] * abs(y), start=1),
     "clamp": lambda low, x, high: jax.lax.min(jax.lax.max(x, low), high),

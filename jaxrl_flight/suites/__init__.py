@@ -59,15 +59,19 @@ def find_suite(report: Any) -> Suite:
 
 
 def known_options() -> dict[Option, list[str]]:
-    """Map each option of the registered environments' test suites to those environments' names."""
+    """Map each option of the registered environments' test suites to those environments' names.
+
+    Of several options with one name, the first stands for all.
+    """
     found: dict[Option, list[str]] = {}
+    by_name: dict[str, Option] = {}
     for name, entry in all_envs().items():
         if isinstance(entry.report, str) and entry.report in BUILT_IN:
             options = BUILT_IN[entry.report][1]
         else:
             options = find_suite(entry.report).options if entry.report else ()
         for option in options:
-            found.setdefault(option, []).append(name)
+            found.setdefault(by_name.setdefault(option.name, option), []).append(name)
     return found
 
 

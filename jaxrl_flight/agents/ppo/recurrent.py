@@ -63,7 +63,9 @@ class RecurrentPpo(Ppo):
 
     def _rollout_features(self, torso: PyTree, batch: Batch) -> jax.Array:
         memory, features = self.torso.apply(torso, batch.extras.memory, batch.observation)
-        return jnp.stack([features, self.torso.apply(torso, memory, batch.next_observation)[1]])
+        _, following = self.torso.apply(torso, memory, batch.next_observation)
+        # A memory can count steps, and no value is ever learned for one past the time limit.
+        return jnp.stack([features, select_rows(batch.truncated, features, following)])
 
     def _as_samples(self, leaf: jax.Array) -> jax.Array:
         """Cut [time, environment] into [sequence, step]. The last two cuts may overlap."""

@@ -38,7 +38,7 @@ class FlightGoals(NamedTuple):
     @classmethod
     def of(cls, requirements: Requirements, dt_s: float) -> Self:
         """Convert requirements, over the usual ones, for a sample time."""
-        requirements.check_fits_aircraft()
+        requirements.check_fits_flight_report()
         limits = requirements.over(usual_flight_requirements()).limits
         static_error = np.maximum(np.resize(limits["max_static_error"], len(OUTPUT_LABELS)), 1e-3)
         margins = Goals.of_margins(limits, len(LOOPS), dt_s)

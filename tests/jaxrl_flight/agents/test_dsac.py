@@ -149,7 +149,11 @@ def test_every_structural_setting_changes_the_policy(name, usual_action):
 
 def test_tensoraerospaces_layers_can_be_set():
     agent, ctx = agent_and_context(
-        actor_layers=[64] * 4, critic_layers=[64], quantile_layers=[64] * 3, embedding_dim=64
+        actor_layers=[64] * 4,
+        critic_layers=[64],
+        quantile_layers=[64] * 3,
+        embedding_dim=64,
+        tail_terms=False,
     )
     state, _ = jax.eval_shape(agent.init, KEY, ctx.hyper)
     actor, critics = (sum(leaf.size for leaf in jax.tree.leaves(part.params)) for part in state[:2])

@@ -29,6 +29,7 @@ LIMITS = {"input_limits": 100, "output_limits": 5, "largest_commands": 2}
 def run(tmp_path_factory):
     plant = control.ss(-1, 1, 1, 0, outputs=[NAME])
     settings = tiny_on({"name": "linear", "plant": plant, **LIMITS}, "dsac")
+    settings["agent"]["actor_learning_rate"] = 1e-6  # so that the policy stays an untrained one
     return str(jf.run_training(settings, tmp_path_factory.mktemp("run")).path)
 
 

@@ -26,7 +26,9 @@ def test_the_replay_holds_whole_rows(num_envs, capacity, rounded):
 @pytest.mark.parametrize("agent", list(AGENTS))
 def test_the_budget_only_says_when_to_stop(agent, num_envs):
     """So no replay, table or other part of the state grows with it."""
-    short, long = (Config(agent, num_envs=num_envs, total_steps=n).to_dict() for n in (2e6, 1e8))
+    short, long = (
+        Config(agent, num_envs=num_envs, total_steps=n).to_dict() for n in (2e6, 1e7 * num_envs)
+    )
     assert 0 <= short.pop("total_steps") - 2e6 < 4 * num_envs
     long.pop("total_steps")
     assert short == long

@@ -95,7 +95,7 @@ def test_a_flight_that_is_not_finite_is_lost(designed):
 
 def test_a_requirement_that_is_not_tested_is_refused():
     config = jf.Config(env=ENV, requirements={"max_overshoot_percent": 5})
-    with pytest.raises(InputError, match="max_overshoot_percent is not tested on an aircraft"):
+    with pytest.raises(InputError, match="max_overshoot_percent is not among the flight tests"):
         jf.make_train(config)
 
 
