@@ -31,6 +31,7 @@ AGENTS: dict[str, dict[str, Any]] = {
     "model-free": {
         "name": "naf",
         "imagined_share": None,
+        "gamma": 0.9,
         "learning_rate": 2e-3,
         "updates_per_step": 20,
         "warmup_steps": 10,

@@ -51,6 +51,21 @@ DQN = AgentSpec(
     DqnSettings,
     "CartPole-v1",
     DISCRETE,
+    tuned={
+        # Five million steps.
+        "Breakout-MinAtar": {
+            "agent": {
+                "layers": (128,),
+                "transitions_per_update": 64,
+                "decay_updates": 78_000,
+                "exploration_updates": 10_000,
+                "epsilon": 0.01,
+                "random_action_persistence": None,
+                "target_update_interval": 200,
+                "normalise_observations": False,
+            }
+        }
+    },
     former_values={"random_action_persistence": None, "image_channels": 0},
     search={
         **BASIC_SEARCH,

@@ -68,7 +68,7 @@ _ON_AWAKE = {
         "odd_policy": True,
         "state_dependence": 0.1,
         "max_value": 0.0,
-        "gamma": 0.9,
+        "gamma": 0.5,
         "polyak": 0.02,
         "weight_decay": 0.1,
         "batch_size": 32,

@@ -73,7 +73,17 @@ PPO = AgentSpec(
                 "normalise_observations": False,
                 "normalise_rewards": False,
             },
-        }
+        },
+        # Ten million steps.
+        "Breakout-MinAtar": {
+            "agent": {
+                "rollout_size": 8192,
+                "epochs": 2,
+                "minibatches": 16,
+                "decay_updates": 1220,
+                "entropy_weight": 0.02,
+            }
+        },
     },
     former_values={"image_channels": 0},
     search=GAE_SEARCH | {"clip_ratio": {"low": 0.1, "high": 0.4}},

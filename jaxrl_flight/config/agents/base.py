@@ -177,7 +177,7 @@ class ImaginationSettings(Settings):
     model fails to predict. None: off."""
     imagination_steps: Annotated[int, Field(ge=1, le=16)] = 2
     """Length of an imagination rollout, which starts from a replayed observation."""
-    imagination_noise_std: NonNegativeFloat = 0.5
+    imagination_noise_std: NonNegativeFloat = 0.3
     """Standard deviation of the Gaussian noise on imagined actions, which span ±1."""
     model_transitions: Annotated[int, Field(ge=2, le=4096)] = 256
     """Number of newest transitions to which that model is fitted. Make it several times the
