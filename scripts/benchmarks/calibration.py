@@ -12,7 +12,9 @@ from jaxrl_flight.suites.tracking.forecasts import LEVELS, check_forecasts
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("plants", nargs="*", default=["b747"], help="b747, or a linear plant's file")
+    parser.add_argument(
+        "plants", nargs="*", default=["b747"], help="b747, or a linear plant's file"
+    )
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     options = parser.parse_args()
     print_header("plant", "inside 95 %", "inside 50 %")
@@ -25,7 +27,9 @@ def main() -> None:
             below = check_forecasts(train.loop, learned, train.environment).fractions_below
             ends = np.interp([[0.025, 0.975], [0.25, 0.75]], LEVELS, below)
             inside.append(100 * np.diff(ends)[:, 0])
-        print_row(plant, *(", ".join(f"{one:.0f}" for one in band) for band in np.transpose(inside)))
+        print_row(
+            plant, *(", ".join(f"{one:.0f}" for one in band) for band in np.transpose(inside))
+        )
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ class NafSettings(ImaginationSettings, ReplaySettings):
     """Exploration noise on the action: white Gaussian, or Ornstein-Uhlenbeck."""
     noise_std: NonNegativeFloat = 0.5
     """Initial standard deviation of the exploration noise, where actions span ±1."""
-    noise_half_life: PositiveFloat = 200.0
+    noise_half_life: PositiveFloat = 2000.0
     """After n agent steps per environment, that standard deviation is
     noise_std / (1 + n / noise_half_life)."""
     min_noise_std: NonNegativeFloat = 0.1
@@ -96,7 +96,12 @@ def _variant(twin: bool, prioritised: bool) -> AgentSpec:
         defaults={"agent": {"twin": twin, "prioritised": prioritised}},
         tuned={"awake": _ON_AWAKE},
         on_real_machine={
-            "agent": {"imagined_share": 0.9, "updates_per_step": 20, "warmup_steps": 5}
+            "agent": {
+                "imagined_share": 0.9,
+                "updates_per_step": 20,
+                "warmup_steps": 5,
+                "noise_half_life": 200.0,
+            }
         },
         former_values={"saturation_weight": 0.0},
         search=BASIC_SEARCH | {"polyak": log_range(2e-3, 0.1), "noise_std": log_range(0.05, 1.0)},
