@@ -123,12 +123,9 @@ class Requirements(Settings):
                 raise InputError(
                     f"{name} is not among the flight tests. These are: {listed(IN_FLIGHT_REPORT)}"
                 )
-            if len(limit) not in (1, len(IN_FLIGHT_REPORT[name])):
-                each = (
-                    f", or one each for {listed(IN_FLIGHT_REPORT[name])}"
-                    if IN_FLIGHT_REPORT[name]
-                    else ""
-                )
+            signals = IN_FLIGHT_REPORT[name]
+            if len(limit) not in (1, len(signals)):
+                each = f", or one each for {listed(signals)}" if signals else ""
                 raise InputError(f"{name} has {len(limit)} values. Give one{each}")
 
     def check_fits(self, model: "Model") -> None:

@@ -32,7 +32,7 @@ class SuccessorNetwork(nn.Module):
 
 
 class ModulatedSuccessorNetwork(nn.Module):
-    """A `SuccessorNetwork` for many policies: χ conditions every hidden layer, after layer norm."""
+    """A `SuccessorNetwork` for many policies: χ conditions every hidden layer, after RMS norm."""
 
     num_actions: int
     feature_size: int

@@ -137,9 +137,8 @@ class SuccessorModel:
 
     def encode(self, networks: PyTree, archive: Archive, actions: jax.Array) -> jax.Array:
         """Compute the embedding χ of a policy from its actions in the probe states."""
-        if self.settings.constant_code:
-            return 0 * self.encoder.apply(networks["encoder"], archive.probes, actions)
-        return self.encoder.apply(networks["encoder"], archive.probes, actions)
+        code = self.encoder.apply(networks["encoder"], archive.probes, actions)
+        return jnp.zeros_like(code) if self.settings.constant_code else code
 
     def psi(self, networks: PyTree, observation: jax.Array, code: jax.Array) -> jax.Array:
         """Compute the successor features ψ(s, ·, χ) of the policy whose embedding χ is `code`.
